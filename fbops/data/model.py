@@ -1,0 +1,157 @@
+"""The plain data that passes between datasets, the planner and the engines.
+
+Times are int64 nanoseconds since the epoch, UTC. A span includes its start and excludes its end.
+"""
+
+import hashlib
+from dataclasses import dataclass
+from datetime import date
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Kind = Literal["book", "bars"]
+
+LEVELS = 10
+PRICE_SCALE = 10**9
+"""Book prices are int64, in units of 1e-9."""
+NO_PRICE = 2**63 - 1
+NEVER = 2**63 - 1
+"""A time later than any row."""
+
+CLOCK: dict[Kind, str] = {"book": "ts_recv", "bars": "ts_close"}
+"""The column that says when a row became known."""
+
+PRINT_COLUMNS = ("price", "size", "side")
+"""A row has a print when `size` > 0. `side` is the aggressor: +1 buy, -1 sell, 0 unknown."""
+BAR_COLUMNS = ("ts_open", "ts_close", "open", "high", "low", "close", "volume")
+
+
+def level_columns(depth: int = LEVELS) -> tuple[str, ...]:
+    """Names of the first `depth` levels' prices and sizes (float64), as Databento spells them."""
+    fields = ("bid_px", "ask_px", "bid_sz", "ask_sz")
+    return tuple(f"{field}_{level:02d}" for level in range(depth) for field in fields)
+
+
+def book_columns(depth: int = LEVELS) -> tuple[str, ...]:
+    return (CLOCK["book"], *PRINT_COLUMNS, *level_columns(depth))
+
+
+@dataclass(frozen=True)
+class RowGroup:
+    rows: int
+    first_ts: int
+    last_ts: int
+
+
+@dataclass(frozen=True)
+class Part:
+    """One Parquet file of a dataset: one instrument on one venue, in clock order."""
+
+    path: str
+    kind: Kind
+    symbol: str
+    venue: str
+    row_groups: tuple[RowGroup, ...]
+    digest: str
+    """Of the rows' values alone, so the same data has the same digest in any encoding."""
+    volume: float = 0.0
+    """Total size printed or traded."""
+    depth: int = 0
+    """Books: the levels a side that the feed shows."""
+    bar_ns: int = 0
+    """Bars: their length, or 0 where it varies."""
+    extra_columns: tuple[str, ...] = ()
+    """Bars: float64 columns beyond `BAR_COLUMNS`, such as the spread or a user's signal."""
+
+    @property
+    def rows(self) -> int:
+        return sum(group.rows for group in self.row_groups)
+
+    @property
+    def first_ts(self) -> int:
+        return self.row_groups[0].first_ts
+
+    @property
+    def last_ts(self) -> int:
+        return self.row_groups[-1].last_ts
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Rows `start` to `stop` of a part."""
+
+    part: Part
+    start: int
+    stop: int
+
+    @property
+    def rows(self) -> int:
+        return self.stop - self.start
+
+
+@dataclass(frozen=True)
+class Window:
+    """A stretch of one instrument's data, simulated from flat. It holds at least one row."""
+
+    symbol: str
+    venue: str
+    start: int
+    end: int
+    day: date
+    """The trading day: the local date on which the window's last session closes."""
+    session_ns: int
+    """The length of a regular session, for annualising."""
+    first_ts: int
+    last_ts: int
+    pieces: tuple[Piece, ...]
+    warmup: tuple[Piece, ...] = ()
+    """Rows from before `start`. Features read them; nothing trades on them."""
+
+    @property
+    def rows(self) -> int:
+        return sum(piece.rows for piece in self.pieces)
+
+    @property
+    def warmup_rows(self) -> int:
+        return sum(piece.rows for piece in self.warmup)
+
+    @property
+    def kind(self) -> Kind:
+        return self.pieces[0].part.kind
+
+    @property
+    def depth(self) -> int:
+        return self.pieces[0].part.depth
+
+    @property
+    def digest(self) -> str:
+        """Changes whenever the window's span or any row it reads does."""
+        rows = [
+            [(piece.part.digest, piece.start, piece.stop) for piece in pieces]
+            for pieces in (self.warmup, self.pieces)
+        ]
+        identity = (self.symbol, self.venue, self.start, self.end, self.session_ns, rows)
+        return hashlib.sha256(repr(identity).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """The next rows of every window of a task, end to end, on the task's device.
+
+    A window that has run out has no rows here. The other arrays are on the host.
+    """
+
+    columns: dict[str, Any]
+    """NumPy or CuPy arrays. Times are int64."""
+    offsets: NDArray[np.int64]
+    """Window `w` has rows `offsets[w]` to `offsets[w + 1]`."""
+    first_row: NDArray[np.int64]
+    """The place of each window's first row here within that window; negative during warm-up."""
+    next_ts: NDArray[np.int64]
+    """The clock of each window's next row after these, or `NEVER`."""
+
+    @property
+    def rows(self) -> int:
+        return int(self.offsets[-1])

@@ -1,0 +1,86 @@
+"""What the pipeline asks of an engine: windows and variants in, Arrow tables out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from importlib import import_module
+from typing import Any, Self
+
+import pyarrow as pa
+
+from fbops.data.model import Chunk, Kind, Part, Window
+from fbops.runtime import Device
+from fbops.spec.model import Spec
+from fbops.spec.sweep import Axis
+
+ReadChunks = Callable[[], Iterator[Chunk]]
+"""Streams a task's rows from the start, warm-up included. It may be called more than once."""
+
+
+class Job(ABC):
+    """A spec made ready for one engine. It pickles, and needs none of the user's files after."""
+
+    spec: Spec
+    kind: Kind
+    """The data it runs on."""
+    axes: Sequence[Axis]
+    """Every param and scenario, with the values to sweep."""
+
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """JSON for all that decides a result besides the window and the variant.
+
+        The keys are `engine_version`, `strategy` (a digest) and `settings`.
+        """
+
+    @abstractmethod
+    def stored_files(self) -> dict[str, bytes]:
+        """What a run keeps, by file name, so that `prepare` works after the user's code changed."""
+
+    @abstractmethod
+    def columns(self, windows: Sequence[Window]) -> Sequence[str]:
+        """The dataset columns that a chunk must hold."""
+
+    @abstractmethod
+    def bytes_per_row(self, variants: pa.Table) -> int:
+        """Device memory for one row of a chunk, with its features."""
+
+    @abstractmethod
+    def bytes_per_backtest(self, window: Window) -> int:
+        """Device memory for one variant on this window."""
+
+    @abstractmethod
+    def simulate(
+        self, windows: Sequence[Window], read: ReadChunks, variants: pa.Table, device: Device
+    ) -> dict[str, pa.Table]:
+        """Result tables by dataset name; `metrics` has a row for each window x variant.
+
+        Each table starts with `window` (a place in `windows`) and `variant`, and is sorted by them.
+        """
+
+    @abstractmethod
+    def replay(
+        self, window: Window, read: ReadChunks, variant: pa.Table, device: Device, **options: Any
+    ) -> dict[str, pa.Table]:
+        """The audit trail of one backtest, by table name. `variant` has one row."""
+
+    def windows(self, parts: Sequence[Part]) -> list[Window]:
+        from fbops.data.windows import cut_windows
+
+        return cut_windows(parts, self.spec)
+
+    def check_variants(self, variants: pa.Table) -> None:  # noqa: B027
+        """Refuse combinations of values that make no sense, before any work starts."""
+
+    def side_input_digest(self, window: Window) -> str:
+        """Of what the window reads besides the dataset: signals, orders, a file of trades."""
+        return ""
+
+    def narrowed_to(self, windows: Sequence[Window]) -> Self:
+        """This job with only the side inputs that `windows` read, to send to a worker."""
+        return self
+
+
+def prepare(spec: Spec, stored: Mapping[str, bytes] | None = None) -> Job:
+    """Check a spec against its engine. `stored` is what `Job.stored_files` gave for a run."""
+    job: Job = import_module(f"fbops.engines.{spec.engine}.job").prepare(spec, stored)
+    return job

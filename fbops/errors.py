@@ -1,0 +1,52 @@
+"""The errors fbops raises on purpose. Each message names the place and the cause."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class FbopsError(Exception):
+    """Base of every error that the command line prints as one message, with no traceback."""
+
+    exit_status = 1
+
+
+class InputError(FbopsError, ValueError):
+    """Something the user gave is wrong."""
+
+    exit_status = 2
+
+
+class SpecError(InputError):
+    """A spec key, or the argument that stands for one, is wrong."""
+
+
+class DataError(InputError):
+    """A data file, dataset or array is wrong."""
+
+
+class StrategyError(InputError):
+    """A strategy is outside the subset of Python that fbops translates."""
+
+
+class BackendError(FbopsError):
+    """The back end asked for cannot run."""
+
+
+class CompileError(BackendError):
+    """A kernel did not compile. The message carries the compiler's log."""
+
+
+class RunError(FbopsError):
+    """A run failed, or is incomplete."""
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest valid one, or else all of them.
+
+    >>> suggest("latancy", ["latency", "queue"])
+    "did you mean 'latency'?"
+    """
+    names = sorted(valid)
+    if close := get_close_matches(name, names, n=1):
+        return f"did you mean {close[0]!r}?"
+    return f"valid names: {', '.join(names) or 'none'}"
