@@ -1,0 +1,44 @@
+"""The `fbops` command. Exit status: 0 done, 1 a run failed or regressed, 2 bad input."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from fbops._version import __version__
+from fbops.errors import FbopsError
+
+app = typer.Typer(
+    name="fbops",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"fbops {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """A batch backtester: thousands of variants at once, the same bits on CPU and GPU."""
+
+
+# Commands, in the order that --help lists them.
+
+
+def main() -> None:
+    try:
+        app(prog_name="fbops")
+    except FbopsError as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(error.exit_status)

@@ -1,0 +1,6 @@
+"""`python -m fbops`."""
+
+from fbops.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,7 @@
+"""`[data]`."""
+
+from fbops.spec.base import Section
+
+
+class Data(Section):
+    pass

@@ -1,0 +1,7 @@
+"""`[features]`."""
+
+from fbops.spec.base import Section
+
+
+class Features(Section):
+    pass

@@ -1,0 +1,31 @@
+"""`[instrument]`, and the `[instruments.<symbol or pattern>]` tables that override it."""
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+
+from pydantic import PositiveFloat
+
+from fbops.spec.base import Section
+
+
+class Instrument(Section):
+    tick: PositiveFloat | None = None
+    """The price step. Books need one; bars without one lie on no grid."""
+    multiplier: PositiveFloat = 1.0
+    """Money for one unit of price on one unit of size."""
+    lot: PositiveFloat = 1.0
+    """The size step, in the data's units."""
+    capital: PositiveFloat = 100_000.0
+    days_per_year: PositiveFloat = 252.0
+
+
+def instrument_for(
+    symbol: str, defaults: Instrument, overrides: Mapping[str, Instrument]
+) -> Instrument:
+    """Patterns apply in the order written, and then the table named exactly like the symbol."""
+    names = [name for name in overrides if name != symbol and fnmatchcase(symbol, name)]
+    if symbol in overrides:
+        names.append(symbol)
+    for name in names:
+        defaults = defaults.model_copy(update=overrides[name].model_dump(exclude_unset=True))
+    return defaults

@@ -1,0 +1,90 @@
+"""The spec: one TOML file, or the same model built in Python."""
+
+import os
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, PrivateAttr, field_serializer, field_validator
+
+from fbops.spec.base import Section
+from fbops.spec.data import Data
+from fbops.spec.features import Features
+from fbops.spec.instrument import Instrument, instrument_for
+from fbops.spec.policy import Policy
+from fbops.spec.risk import Risk
+from fbops.spec.trades import Trades
+from fbops.spec.windows import Windows
+
+
+def _left_out(section: type[Section]) -> Any:
+    return Field(default_factory=lambda: section.model_validate({}))
+
+
+class Spec(Section):
+    """What to simulate, on which data, under which assumptions."""
+
+    name: str = "run"
+    engine: Literal["book", "trades", "policy"] = "book"
+    strategy: Any = None
+    """A built-in's name, "package.module:function", "file.py:function", or the function."""
+    params_file: Any = None
+    """A CSV or Parquet file, or a DataFrame: its rows take the place of a grid of params."""
+    data: Data = _left_out(Data)
+    instrument: Instrument = _left_out(Instrument)
+    instruments: dict[str, Instrument] = Field(default_factory=dict)
+    windows: Windows = _left_out(Windows)
+    params: dict[str, Any] = Field(default_factory=dict)
+    scenarios: dict[str, Any] = Field(default_factory=dict)
+    options: dict[str, Any] = Field(default_factory=dict)
+    """Passed to a strategy that is built from options."""
+    risk: Risk = _left_out(Risk)
+    features: Features = _left_out(Features)
+    trades: Trades = _left_out(Trades)
+    policy: Policy = _left_out(Policy)
+
+    _folder: str = PrivateAttr(default_factory=os.getcwd)
+    _file: str | None = PrivateAttr(default=None)
+
+    @field_validator("strategy")
+    @classmethod
+    def _name_or_function(cls, value: Any) -> Any:
+        if isinstance(value, int | float | list | dict):
+            raise ValueError(f'{value!r} is not a name such as "quote" or "file.py:function"')
+        return value
+
+    @field_validator("params_file")
+    @classmethod
+    def _path_or_table(cls, value: Any) -> Any:
+        if isinstance(value, int | float | list | dict):
+            raise ValueError(f"{value!r} is not the name of a file")
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    @field_serializer("instruments")
+    def _overrides_only(self, tables: dict[str, Instrument]) -> dict[str, Any]:
+        return {name: table.model_dump(exclude_unset=True) for name, table in tables.items()}
+
+    @property
+    def folder(self) -> str:
+        """Where relative paths start: the spec file's folder, or else the working directory."""
+        return self._folder
+
+    @property
+    def file(self) -> str | None:
+        """The file that the spec was read from, as the user named it."""
+        return self._file
+
+    def located(self, folder: str, file: str | None = None) -> Self:
+        """This spec with its relative paths starting at `folder`."""
+        spec = self.model_copy()
+        spec._folder, spec._file = folder, file
+        return spec
+
+    def resolve(self, path: str | os.PathLike[str]) -> str:
+        """An absolute path or a URL, from a path in the spec."""
+        path = os.fspath(path)
+        if "://" in path:
+            return path
+        return os.path.normpath(Path(self._folder, os.path.expanduser(path)))
+
+    def instrument_for(self, symbol: str) -> Instrument:
+        return instrument_for(symbol, self.instrument, self.instruments)

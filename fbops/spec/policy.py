@@ -1,0 +1,7 @@
+"""`[policy]`."""
+
+from fbops.spec.base import Section
+
+
+class Policy(Section):
+    pass

@@ -1,0 +1,7 @@
+"""`[risk]`."""
+
+from fbops.spec.base import Section
+
+
+class Risk(Section):
+    pass

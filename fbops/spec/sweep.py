@@ -1,0 +1,232 @@
+"""Params and scenarios: what an engine lets a spec sweep, and the values that the spec gives."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any, Final, Literal
+
+from fbops.errors import SpecError, suggest
+from fbops.spec.base import format_duration, parse_duration
+
+if TYPE_CHECKING:
+    from fbops.spec.model import Spec
+
+KnobKind = Literal["int", "float", "bool", "str", "duration"]
+Role = Literal["param", "scenario"]
+
+MAX_VARIANTS = 10_000_000
+REQUIRED: Final[Any] = ...
+"""The default of a knob that a spec must set."""
+
+_RANGE_KEYS = ("start", "stop", "count")
+_OFF_WORDS = ("none", "off")
+
+
+@dataclass(frozen=True)
+class Knob:
+    """Something that a spec may sweep. Durations are nanoseconds."""
+
+    name: str
+    kind: KnobKind
+    default: Any = REQUIRED
+    """With None the knob is off unless set, and "none" is one of the values that it takes."""
+    minimum: float | None = None
+    follows: str | None = None
+    """The knob whose value this one copies when the spec does not set it."""
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A knob with its distinct values. One that `follows` another has none of its own."""
+
+    name: str
+    kind: KnobKind
+    role: Role
+    values: tuple[Any, ...]
+    follows: str | None = None
+    rows: tuple[Any, ...] = ()
+    """For a column of `params_file`: its value on each row. Such axes move together."""
+
+    @property
+    def column(self) -> str:
+        return f"{self.name}_ns" if self.kind == "duration" else self.name
+
+
+@dataclass(frozen=True)
+class TableColumn:
+    """A column of `params_file`, which the pipeline puts among the spec's params."""
+
+    file: str
+    cells: tuple[Any, ...]
+    """As typed in the file: text is read as the knob's kind."""
+
+
+def sweep_values(where: str, given: Any, knob: Knob) -> tuple[Any, ...]:
+    """The values of a scalar, a list, or `{start, stop, count}` with both ends included.
+
+    >>> sweep_values("params.gain", {"start": 0, "stop": 0.3, "count": 4}, Knob("gain", "float"))
+    (0.0, 0.1, 0.2, 0.3)
+    """
+    if hasattr(given, "tolist"):
+        given = given.tolist()
+    try:
+        if isinstance(given, Mapping):
+            values = _spaced(given, knob)
+        elif isinstance(given, list | tuple | range):
+            _check_count(len(given))
+            values = [_convert(value, knob) for value in given]
+        else:
+            values = [_convert(given, knob)]
+        _check_distinct(values, knob)
+    except ValueError as error:
+        raise SpecError(f"{where}: {error}") from None
+    return tuple(values)
+
+
+def sweep_axes(
+    table: str, given: Mapping[str, Any], knobs: Iterable[Knob], role: Role
+) -> list[Axis]:
+    """An axis for every knob, from the table of the spec that is called `table`."""
+    by_name = {knob.name: knob for knob in knobs}
+    for name, value in given.items():
+        if name not in by_name:
+            where = f"{value.file}, column " if isinstance(value, TableColumn) else f"{table}."
+            raise SpecError(f"{where}{name}: unknown key; {suggest(name, by_name)}")
+    return [_axis(f"{table}.{name}", given, knob, role) for name, knob in by_name.items()]
+
+
+def param_axes(spec: "Spec", knobs: Iterable[Knob]) -> list[Axis]:
+    """The axes of `[params]` and of the columns of `params_file`."""
+    return sweep_axes("params", spec.params, knobs, "param")
+
+
+def spell(value: Any, kind: KnobKind) -> Any:
+    """A value of an axis as a spec would give it."""
+    if value is None:
+        return "none"
+    return format_duration(value) if kind == "duration" else value
+
+
+def _axis(where: str, given: Mapping[str, Any], knob: Knob, role: Role) -> Axis:
+    if isinstance(column := given.get(knob.name), TableColumn):
+        rows = _column_values(column, knob)
+        return Axis(knob.name, knob.kind, role, tuple(dict.fromkeys(rows)), rows=rows)
+    if knob.name in given:
+        return Axis(knob.name, knob.kind, role, sweep_values(where, given[knob.name], knob))
+    if knob.follows is not None:
+        return Axis(knob.name, knob.kind, role, (), knob.follows)
+    if knob.default is REQUIRED:
+        raise SpecError(f"{where}: missing, and it has no default")
+    in_nanoseconds = knob.kind == "duration" and isinstance(knob.default, int)
+    values = (knob.default,) if in_nanoseconds else sweep_values(where, knob.default, knob)
+    return Axis(knob.name, knob.kind, role, values)
+
+
+def _column_values(column: TableColumn, knob: Knob) -> tuple[Any, ...]:
+    values = []
+    for row, cell in enumerate(column.cells, start=1):
+        try:
+            values.append(_convert(_from_text(cell, knob), knob))
+        except ValueError as error:
+            raise SpecError(f"{column.file}, row {row}, column {knob.name}: {error}") from None
+    return tuple(values)
+
+
+def _from_text(cell: Any, knob: Knob) -> Any:
+    if not isinstance(cell, str) or knob.kind in ("str", "duration"):
+        return cell
+    if knob.kind == "bool":
+        return {"true": True, "false": False, "1": True, "0": False}.get(cell.lower(), cell)
+    for number in (int, float):
+        try:
+            return number(cell)
+        except ValueError:
+            continue
+    return cell
+
+
+def _convert(value: Any, knob: Knob) -> Any:
+    if hasattr(value, "item") and getattr(value, "ndim", None) == 0:
+        value = value.item()
+    if knob.default is None and (value is None or str(value).lower() in _OFF_WORDS):
+        return None
+    if value is None:
+        raise ValueError("a value is missing")
+    if knob.kind == "str":
+        if not isinstance(value, str):
+            raise ValueError(f"{value!r} is not text; put it in quotes")
+        return value
+    if knob.kind == "bool":
+        if not isinstance(value, bool):
+            raise ValueError(f"{value!r} is not true or false")
+        return value
+    number = parse_duration(value) if knob.kind == "duration" else _number(value, knob.kind)
+    if knob.minimum is not None and number < knob.minimum:
+        least = spell(int(knob.minimum) if knob.kind != "float" else knob.minimum, knob.kind)
+        raise ValueError(f"{value!r} is below the minimum, {least}")
+    return number
+
+
+def _number(value: Any, kind: KnobKind) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        hint = "; leave out the quotes" if isinstance(value, str) and value[-1:].isdigit() else ""
+        raise ValueError(f"{value!r} is not a number{hint}")
+    if isinstance(value, Integral):
+        if abs(int(value)) >= 2**63:
+            raise ValueError(f"{value!r} does not fit in 64 bits")
+        return int(value) if kind == "int" else float(value)
+    number = float(value)
+    if not math.isfinite(number):
+        raise ValueError(f"{value!r} is not finite")
+    if kind == "float":
+        return number + 0.0  # -0.0 is not another variant
+    if not number.is_integer():
+        raise ValueError(f"{value!r} is not a whole number")
+    return _number(int(number), kind)
+
+
+def _spaced(given: Mapping[str, Any], knob: Knob) -> list[Any]:
+    for key in given:
+        if key not in _RANGE_KEYS:
+            raise ValueError(f"a range has start, stop and count, not {key!r}")
+    if missing := [key for key in _RANGE_KEYS if key not in given]:
+        raise ValueError(f"the range lacks {' and '.join(missing)}")
+    if knob.kind in ("str", "bool"):
+        raise ValueError("only numbers and durations make a range; give a list")
+    count = given["count"]
+    if isinstance(count, bool) or not isinstance(count, Integral) or count < 1:
+        raise ValueError(f"count must be a whole number, at least 1, not {count!r}")
+    count = int(count)
+    _check_count(count)
+    # Exact decimal steps, so that a tenth of the way from 0 to 3 is 0.3 as a user would type it.
+    ends = [_convert(given[key], knob) for key in ("start", "stop")]
+    if None in ends:
+        raise ValueError('a range cannot start or stop at "none"')
+    start, stop = (Fraction(repr(end)) for end in ends)
+    if count == 1 and start != stop:
+        raise ValueError("a count of 1 cannot include both start and stop")
+    step = (stop - start) / max(count - 1, 1)
+    if knob.kind == "int" and step.denominator != 1:
+        raise ValueError(
+            f"{count} values from {start} to {stop} are not whole numbers; "
+            f"count = {abs(stop - start) + 1} gives every one"
+        )
+    points = (start + step * place for place in range(count))
+    return [float(point) if knob.kind == "float" else round(point) for point in points]
+
+
+def _check_count(count: int) -> None:
+    if count == 0:
+        raise ValueError("the list is empty")
+    if count > MAX_VARIANTS:
+        raise ValueError(f"{count:,} values are over the limit of {MAX_VARIANTS:,} variants")
+
+
+def _check_distinct(values: Sequence[Any], knob: Knob) -> None:
+    seen = set()
+    for value in values:
+        if value in seen:
+            raise ValueError(f"{spell(value, knob.kind)!r} is given twice")
+        seen.add(value)

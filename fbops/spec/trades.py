@@ -1,0 +1,7 @@
+"""`[trades]`."""
+
+from fbops.spec.base import Section
+
+
+class Trades(Section):
+    pass

@@ -1,0 +1,7 @@
+"""`[windows]`."""
+
+from fbops.spec.base import Section
+
+
+class Windows(Section):
+    pass
