@@ -1,7 +1,113 @@
-"""`[policy]`."""
+"""`[policy]`: the model to evaluate, what it sees, and the bars that it may learn from."""
 
-from fbops.spec.base import Section
+import os
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from fbops.spec.base import Section, format_duration, parse_duration
+
+Kind = Literal["dqn", "ppo", "supervised", "onnx", "function", "given"]
+Output = Literal["exposure", "factored", "prediction"]
+Arrays = Literal["numpy", "cupy", "torch"]
+Activation = Literal["relu", "leaky_relu", "tanh"]
+ThreeFactors = tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat]
+
+
+def _bars_or_duration(value: object) -> int | str:
+    if isinstance(value, int) and not isinstance(value, bool):
+        if value < 0:
+            raise ValueError(f"{value} bars is negative")
+        return value
+    if isinstance(value, bool | float):
+        raise ValueError(f'{value!r} is neither a whole number of bars nor a duration such as "5d"')
+    return format_duration(parse_duration(value))
+
+
+Span = Annotated[int | str, BeforeValidator(_bars_or_duration)]
+"""A number of bars, or a duration as text."""
+
+
+class State(Section):
+    """The features and columns that a policy sees, in this order and before the portfolio."""
+
+    market: tuple[str, ...] = ()
+    order_flow: tuple[str, ...] = ()
+    coarse: tuple[str, ...] = ()
+    scale: Literal["zscore", "none"] = "zscore"
+    clip: PositiveFloat = 10.0
+    """The largest z-score, in either direction."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*self.market, *self.order_flow, *self.coarse)
+
+    @model_validator(mode="after")
+    def _each_name_once(self) -> Self:
+        if repeated := [name for name in self.names if self.names.count(name) > 1]:
+            raise ValueError(f"{repeated[0]!r} is in the state twice")
+        return self
+
+
+class WalkForward(Section):
+    """The training bars of each window. The windows themselves are the test sets."""
+
+    train: Span
+    """How much to train on; with `anchored`, the least."""
+    anchored: bool = False
+    purge: NonNegativeInt = 0
+    """Bars after the training bars that only their labels may read."""
+    embargo: Span = 0
+    """What lies between the purged bars and the window. Training reads none of it."""
+
+    @field_validator("train")
+    @classmethod
+    def _not_empty(cls, span: int | str) -> int | str:
+        if span in (0, "0s"):
+            raise ValueError("must be at least one bar")
+        return span
 
 
 class Policy(Section):
-    pass
+    kind: Kind | None = None
+    """Needed only where `model` does not tell: safetensors weights, and given actions."""
+    model: Any = None
+    """Files or patterns, "file.py:function", a column's name, or objects of `fbops.policies`."""
+    fit: Any = None
+    """`fit(train) -> policy`, or its name, in place of `model`."""
+    state: State = State()
+    walk_forward: WalkForward | None = None
+
+    output: Output | None = None
+    arrays: Arrays | None = None
+    reads_portfolio: bool | None = None
+    batch_size: PositiveInt | None = None
+    activation: Activation | None = None
+    atoms: PositiveInt | None = None
+    v_min: float | None = None
+    v_max: float | None = None
+
+    order_costs: ThreeFactors = (1.0, 0.75, 0.5)
+    """Factors on the spread paid, for market, IOC and limit orders."""
+    urgency_costs: ThreeFactors = (0.5, 1.0, 1.5)
+    """The same for patient, normal and aggressive ones."""
+    flow: str | None = None
+    """A feature or column from -1 (all selling) to 1 (all buying), for the impact of a trade."""
+    tape: Literal["none", "trades", "states"] = "none"
+
+    @field_validator("model", "fit")
+    @classmethod
+    def _paths_as_text(cls, value: Any) -> Any:
+        if isinstance(value, int | float):
+            raise ValueError(f"{value!r} is not the name of a file or of a function")
+        if isinstance(value, list | tuple):
+            return [cls._paths_as_text(item) for item in value]
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
