@@ -1,0 +1,53 @@
+"""The `[data.signals]` table: the user's own columns, joined as of the time they became known."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import Field, field_serializer, field_validator, model_validator
+
+from fbops.spec.base import Duration, Section
+
+
+class Signals(Section):
+    """A path, a frame or a mapping of arrays alone is short for `{"paths": [it]}`."""
+
+    paths: tuple[Any, ...] = Field(min_length=1)
+    """Parquet or CSV files and patterns; from Python also frames and mappings of arrays."""
+    columns: tuple[str, ...] | dict[str, str] | None = None
+    """Those to join, or a feature name for each (`name = "column"`). Default: all numeric ones."""
+    known_at: str = "known_at"
+    """The column with the time from which a row may be seen."""
+    symbol: str | None = None
+    """The column with each row's symbol. Default: `symbol` where there is one."""
+    tz: str = "UTC"
+    """The zone of times that have none."""
+    max_age: Duration | dict[str, Duration] | None = None
+    """How long a value stays in view, for all signals or by name. Default: until the next."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand(cls, given: object) -> object:
+        if isinstance(given, Signals):
+            return given
+        if not isinstance(given, Mapping) or _holds_arrays(given):
+            return {"paths": given}
+        if "delay" in given:
+            raise ValueError("delay is a scenario; move it to [scenarios]")
+        if "path" in given and "paths" not in given:
+            return {"paths" if key == "path" else key: value for key, value in given.items()}
+        return given
+
+    @field_validator("paths", mode="before")
+    @classmethod
+    def _listed(cls, given: object) -> tuple[object, ...]:
+        sources = given if isinstance(given, list | tuple) else [given]
+        return tuple(os.fspath(s) if isinstance(s, os.PathLike) else s for s in sources)
+
+    @field_serializer("paths", when_used="json")
+    def _described(self, paths: tuple[object, ...]) -> list[str]:
+        return [path if isinstance(path, str) else f"<{type(path).__name__}>" for path in paths]
+
+
+def _holds_arrays(given: Mapping[Any, Any]) -> bool:
+    return "known_at" in given and not isinstance(given["known_at"], str)
