@@ -1,0 +1,67 @@
+"""What a benchmark is: a named function that measures figures on one device."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from fbops.runtime import Counters, Device
+
+
+class Unavailable(Exception):
+    """A case cannot run here, for want of data or of a peer. The message says which."""
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: float
+    unit: str
+    at_least: float | None = None
+    at_most: float | None = None
+    note: str = ""
+
+    @property
+    def meets_target(self) -> bool | None:
+        if self.at_least is not None:
+            return self.value >= self.at_least
+        return None if self.at_most is None else self.value <= self.at_most
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What a case is given."""
+
+    device: Device
+    scratch: Path
+    """An empty folder, removed afterwards."""
+    data: Path | None
+
+    def real_file(self, relative: str) -> Path:
+        if self.data is None or not (self.data / relative).exists():
+            raise Unavailable(f"needs {relative} in the folder of --data or FBOPS_TEST_DATA")
+        return self.data / relative
+
+    def measure(self, work: Callable[[], object], repeats: int = 3) -> tuple[float, Counters]:
+        """Wall seconds and counters of the median run. The caller warms up first."""
+        runs = []
+        for _ in range(repeats):
+            self.device.synchronize()
+            started = time.perf_counter()
+            with self.device.counting() as counters:
+                work()
+            runs.append((time.perf_counter() - started, counters))
+        median = statistics.median_low(seconds for seconds, _ in runs)
+        return next(run for run in runs if run[0] == median)
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    """As typed after `fbops bench`: the subject, then the device, as in `quote-gpu`."""
+    backend: Literal["cpu", "gpu"]
+    method: str
+    """One or two sentences on the data, the sizes and what is timed."""
+    run: Callable[[Bench], Iterable[Figure]]

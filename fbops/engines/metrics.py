@@ -1,0 +1,135 @@
+"""The metric columns that all engines share, from what their kernels accumulate.
+
+This runs on the host whatever the device, in IEEE operations alone, so it changes no bit.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+
+DRAWDOWN = np.dtype([(name, "f8") for name in ("high", "low", "trough", "deepest", "deepest_frac")])
+_RETURN_SUMS = ("shift", "sum1", "sum2", "sum3", "sum4", "gains", "losses", "squared_losses")
+RETURNS = np.dtype([("count", "i8"), *((name, "f8") for name in (*_RETURN_SUMS, "largest"))])
+TAIL = np.dtype([("size", "i8"), ("worst_kth", "f8"), ("worst_mean", "f8")])
+PERFORMANCE = np.dtype(
+    [
+        ("pnl", "f8"),
+        ("fees", "f8"),
+        ("fills", "i8"),
+        ("trades", "i8"),
+        ("wins", "i8"),
+        ("drawdown", DRAWDOWN),
+        ("returns", RETURNS),
+        ("tail", TAIL),
+    ]
+)
+"""The layout of `fb::Performance` in kernels/metrics/performance.cuh."""
+
+SHARED_COLUMNS = (
+    *("pnl", "gross_pnl", "fees", "position", "fills", "volume", "trades", "wins", "win_rate"),
+    *("max_drawdown", "max_drawdown_frac", "sharpe", "sortino", "calmar", "omega"),
+    *("var_95", "cvar_95", "samples", "return_mean", "return_m2", "return_m3", "return_m4"),
+    *("capital", "equity_high", "equity_low", "rows", "rows_skipped", "error"),
+)
+
+_RESIDUE = 1e-9
+
+
+def tail_capacity(samples: int) -> int:
+    """How many of the lowest returns the 95% VaR needs.
+
+    >>> tail_capacity(40), tail_capacity(41)
+    (2, 3)
+    """
+    return -(-samples // 20)
+
+
+def ratio(numerator: ArrayLike, denominator: ArrayLike, scale: ArrayLike = 0.0) -> Floats:
+    """NaN where the denominator is zero, or only rounding residue beside `scale`."""
+    usable = np.asarray(denominator) > _RESIDUE * np.asarray(scale)
+    return np.where(usable, np.asarray(numerator) / np.where(usable, denominator, 1.0), np.nan)
+
+
+def central_moments(returns: NDArray[np.void]) -> tuple[Floats, Floats, Floats, Floats]:
+    """The mean, and the second to fourth central moments (over n), of each period's profit."""
+    count = np.maximum(returns["count"], 1)
+    m1, m2, m3, m4 = (returns[f"sum{power}"] / count for power in (1, 2, 3, 4))
+    square = m1 * m1
+    return (
+        returns["shift"] + m1,
+        np.maximum(m2 - square, 0.0),
+        m3 - 3 * m1 * m2 + 2 * square * m1,
+        np.maximum(m4 - 4 * m1 * m3 + 6 * square * m2 - 3 * square * square, 0.0),
+    )
+
+
+def sharpe(returns: NDArray[np.void], periods_per_year: ArrayLike) -> Floats:
+    mean, variance, _, _ = central_moments(returns)
+    deviation = np.sqrt(variance * returns["count"] / np.maximum(returns["count"] - 1, 1))
+    annual: Floats = ratio(mean, deviation, returns["largest"]) * np.sqrt(periods_per_year)
+    return annual
+
+
+def shared_metrics(
+    performance: NDArray[np.void], capital: ArrayLike, periods_per_year: ArrayLike
+) -> dict[str, NDArray[Any]]:
+    """The columns that follow from a `PERFORMANCE` array. NaN stands for null."""
+    capital = np.broadcast_to(np.asarray(capital, np.float64), performance.shape)
+    returns, drawdown, tail = (performance[name] for name in ("returns", "drawdown", "tail"))
+    mean, m2, m3, m4 = central_moments(returns)
+    largest = returns["largest"]
+    downside = np.sqrt(returns["squared_losses"] / np.maximum(returns["count"], 1))
+    yearly_return = mean / capital * np.asarray(periods_per_year)
+    squared_capital = capital * capital
+    return {
+        "pnl": performance["pnl"],
+        "gross_pnl": performance["pnl"] + performance["fees"],
+        **{name: performance[name] for name in ("fees", "fills", "trades", "wins")},
+        "win_rate": ratio(performance["wins"], performance["trades"]),
+        "max_drawdown": drawdown["deepest"],
+        "max_drawdown_frac": drawdown["deepest_frac"],
+        "sharpe": sharpe(returns, periods_per_year),
+        "sortino": ratio(mean, downside, largest) * np.sqrt(periods_per_year),
+        "calmar": ratio(yearly_return, drawdown["deepest_frac"], largest / capital),
+        "omega": ratio(returns["gains"], returns["losses"], largest),
+        "var_95": np.where(tail["size"] > 0, tail["worst_kth"] / capital, np.nan),
+        "cvar_95": np.where(tail["size"] > 0, tail["worst_mean"] / capital, np.nan),
+        "samples": returns["count"],
+        "return_mean": mean / capital,
+        "return_m2": m2 / squared_capital,
+        "return_m3": m3 / (squared_capital * capital),
+        "return_m4": m4 / (squared_capital * squared_capital),
+        "capital": capital,
+        "equity_high": capital + drawdown["high"],
+        "equity_low": capital + drawdown["low"],
+    }
+
+
+def metrics_table(windows: int, variants: pa.Table, columns: Mapping[str, Any]) -> pa.Table:
+    """A job's `metrics`, from columns of windows x variants values, with NaN made null.
+
+    `columns` holds all of `SHARED_COLUMNS`, then the engine's own. A backtest whose `error` is set
+    did not finish, so its ratios are null and it never ranks.
+    """
+    errors: Sequence[str | None] = columns["error"]
+    error = pa.array(errors, pa.string())
+    failed = error.is_valid().to_numpy(zero_copy_only=False)
+    table = {
+        "window": np.repeat(np.arange(windows), variants.num_rows),
+        "variant": np.tile(variants["variant"].to_numpy(), windows),
+    }
+    for name in (*SHARED_COLUMNS, *(name for name in columns if name not in SHARED_COLUMNS)):
+        values = error if name == "error" else columns[name]
+        if isinstance(values, np.ndarray):
+            values = values.reshape(-1)
+            missing = np.isnan(values) if values.dtype.kind == "f" else None
+            if name in ("sharpe", "sortino", "calmar", "omega"):
+                missing = missing | failed
+            values = pa.array(values, mask=missing)
+        table[name] = values
+    return pa.table(table)

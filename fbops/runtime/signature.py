@@ -1,0 +1,70 @@
+"""Binds keyword arguments to a kernel's struct of arguments, as its source declares it."""
+
+import re
+import struct
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+_SCALAR_FORMATS = {"i64": "q", "u64": "Q", "f64": "d"}
+_ELEMENT_DTYPES = {
+    f"{kind}{8 * size}": np.dtype(f"{kind}{size}")
+    for kind, sizes in (("i", (1, 2, 4, 8)), ("u", (1, 2, 4, 8)), ("f", (4, 8)))
+    for size in sizes
+}
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+_DECLARATION = re.compile(r"(?:const )?([\w:]+(?:<.*>)?) ?(\*?) ?(?:FB_RESTRICT )?(\w+(?:, \w+)*)")
+
+
+@dataclass(frozen=True)
+class _Field:
+    name: str
+    type: str
+    is_pointer: bool
+
+
+@dataclass(frozen=True)
+class Signature:
+    kernel: str
+    by_block: bool
+    fields: tuple[_Field, ...]
+
+    def pack(self, arguments: Mapping[str, Any], address_of: Callable[[Any], int]) -> bytes:
+        """The struct's bytes. A pointer takes a contiguous array of its type, or None."""
+        if wrong := arguments.keys() ^ {field.name for field in self.fields}:
+            raise TypeError(f"{self.kernel}: missing or unknown arguments {sorted(wrong)}")
+        words = []
+        for field in self.fields:
+            value = arguments[field.name]
+            if not field.is_pointer:
+                words.append(struct.pack(_SCALAR_FORMATS[field.type], value))
+                continue
+            if value is not None:
+                self._check_array(field, value)
+            words.append(struct.pack("Q", 0 if value is None else address_of(value)))
+        return b"".join(words)
+
+    def _check_array(self, field: _Field, array: Any) -> None:
+        if not array.flags.c_contiguous:
+            raise TypeError(f"{self.kernel}: {field.name} is not contiguous")
+        if array.dtype != _ELEMENT_DTYPES.get(field.type, array.dtype):
+            raise TypeError(f"{self.kernel}: {field.name} is {array.dtype}, not {field.type}")
+
+
+def read_signature(text: str, kernel: str) -> Signature:
+    code = _COMMENT.sub("", text)
+    entry = re.search(rf"FB_(BLOCK_)?KERNEL\(\s*{kernel},\s*(\w+)", code)
+    body = entry and re.search(rf"struct {entry[2]} \{{(.*?)\}};", code, re.DOTALL)
+    if not entry or not body:
+        raise TypeError(f"the source has no kernel {kernel} with a struct of arguments")
+    fields: list[_Field] = []
+    for statement in body[1].split(";")[:-1]:
+        declared = _DECLARATION.fullmatch(" ".join(statement.split()))
+        if not declared or (
+            "," in declared[3] if declared[2] else declared[1] not in _SCALAR_FORMATS
+        ):
+            raise TypeError(f"{kernel}: {statement.strip()!r} is not one pointer, i64, u64 or f64")
+        fields += (_Field(name, declared[1], bool(declared[2])) for name in declared[3].split(", "))
+    return Signature(kernel, bool(entry[1]), tuple(fields))

@@ -1,0 +1,122 @@
+// What every engine accumulates about its equity, in money and relative to the starting capital.
+// engines/metrics.py turns a Performance into the shared metric columns.
+#pragma once
+#include "common/math.cuh"
+
+namespace fb {
+
+// All of these start as zero bytes.
+struct Drawdown {
+  f64 high;
+  f64 low;
+  f64 trough;  // the lowest profit since `high`
+  f64 deepest;
+  f64 deepest_frac;
+
+  FB_FN void mark(f64 profit, f64 capital) {
+    if (profit > high) {
+      high = trough = profit;
+    } else if (profit < trough) {
+      trough = profit;
+      low = min(low, profit);
+      deepest = max(deepest, high - profit);
+      deepest_frac = max(deepest_frac, (high - profit) / (capital + high));
+    }
+  }
+};
+
+// Sums of powers of each period's profit less the first one's. That shift keeps the variance of
+// nearly constant returns from cancelling to noise, at no division a period.
+struct Returns {
+  i64 count;
+  f64 shift;
+  f64 sum1, sum2, sum3, sum4;
+  f64 gains, losses, squared_losses;
+  f64 largest;  // in absolute value
+
+  FB_FN void add(f64 profit) {
+    if (count++ == 0) shift = profit;
+    add_powers(profit - shift, 1.0);
+    const f64 loss = max(0.0, -profit);
+    gains += max(0.0, profit);
+    losses += loss;
+    squared_losses += loss * loss;
+    largest = max(largest, abs(profit));
+  }
+
+  FB_FN void add_flat(i64 periods) {
+    count += periods;
+    add_powers(-shift, f64(periods));
+  }
+
+  FB_FN void add_powers(f64 x, f64 times) {
+    const f64 square = x * x;
+    sum1 += times * x;
+    sum2 += times * square;
+    sum3 += times * (square * x);
+    sum4 += times * (square * square);
+  }
+};
+
+// The `capacity` lowest profits so far, as a max-heap in the caller's memory.
+struct Tail {
+  i64 size;
+  f64 worst_kth;   // set by finish()
+  f64 worst_mean;  // set by finish()
+
+  FB_FN void add(f64* heap, i64 capacity, f64 profit) {
+    if (size < capacity) {
+      i64 at = size++;
+      for (; at > 0 && heap[(at - 1) >> 1] < profit; at = (at - 1) >> 1) heap[at] = heap[(at - 1) >> 1];
+      heap[at] = profit;
+    } else if (size > 0 && profit < heap[0]) {
+      replace_top(heap, size, profit);
+    }
+  }
+
+  FB_FN void add_flat(f64* heap, i64 capacity, i64 periods) {
+    FB_NO_UNROLL
+    for (i64 left = min(periods, capacity); left > 0; --left) add(heap, capacity, 0.0);
+  }
+
+  FB_FN void finish(f64* heap) {
+    if (size == 0) return;
+    worst_kth = heap[0];
+    for (i64 end = size - 1; end > 0; --end) {
+      const f64 last = heap[end];
+      heap[end] = heap[0];
+      replace_top(heap, end, last);
+    }
+    f64 sum = 0.0;
+    FB_NO_UNROLL
+    for (i64 at = 0; at < size; ++at) sum += heap[at];
+    worst_mean = sum / f64(size);
+  }
+
+  static FB_FN void replace_top(f64* heap, i64 size, f64 value) {
+    i64 at = 0;
+    for (i64 child = 1; child < size; child = 2 * at + 1) {
+      if (child + 1 < size && heap[child + 1] > heap[child]) ++child;
+      if (heap[child] <= value) break;
+      heap[at] = heap[child];
+      at = child;
+    }
+    heap[at] = value;
+  }
+};
+
+// A profit that is only the residue of rounding is no win.
+FB_FN bool is_win(f64 gross, f64 fees) { return gross - fees > 1e-12 * (abs(gross) + abs(fees)); }
+
+struct Performance {
+  f64 pnl;
+  f64 fees;
+  i64 fills;
+  i64 trades;
+  i64 wins;
+  Drawdown drawdown;
+  Returns returns;
+  Tail tail;
+};
+
+}  // namespace fb
