@@ -1,0 +1,67 @@
+"""What a reader yields: some rows of one instrument, on their way into a dataset."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fbops.data.model import Kind
+
+Rows = NDArray[np.void]
+"""A structured array. Rows, unlike columns, cost one copy to split by instrument or to spill."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The dataset writer takes the rows over, and may change them."""
+
+    kind: Kind
+    symbol: str
+    venue: str
+    rows: Rows
+    """In file order, with times as int64 nanoseconds.
+
+    Books have `book_columns(depth)`. Bars have `BAR_COLUMNS`, then any extra columns.
+    """
+    places: NDArray[np.int64]
+    """Each row's number in its source, for errors."""
+    unit: str = "line"
+    """What `places` counts."""
+    depth: int = 0
+    bar_ns: int = 0
+
+
+def pack(columns: Mapping[str, NDArray[Any]]) -> Rows:
+    """
+    >>> pack({"a": np.array([1, 2]), "b": np.array([0.5, 1.5])}).tolist()
+    [(1, 0.5), (2, 1.5)]
+    """
+    count = len(next(iter(columns.values())))
+    rows = np.empty(count, [(name, values.dtype) for name, values in columns.items()])
+    for name, values in columns.items():
+        rows[name] = values
+    return rows
+
+
+def as_bytes(rows: Rows) -> Rows:
+    """A view that NumPy copies row by row; it copies named fields one at a time, far slower."""
+    return rows.view(np.dtype((np.void, rows.itemsize)))
+
+
+def take(rows: Rows, index: NDArray[np.int64]) -> Rows:
+    return as_bytes(rows).take(index).view(rows.dtype)
+
+
+def split(codes: NDArray[Any]) -> Iterator[NDArray[np.int64]]:
+    """The positions of each distinct code, in their own order.
+
+    >>> [group.tolist() for group in split(np.array([7, 3, 7]))]
+    [[1], [0, 2]]
+    """
+    if len(codes) == 0:
+        return
+    order = np.argsort(codes, kind="stable")
+    ordered = codes[order]
+    yield from np.split(order, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1)

@@ -1,0 +1,99 @@
+"""A file's content as a stream of bytes, however it is compressed. Its first bytes decide how."""
+
+import lzma
+import zipfile
+import zlib
+from contextlib import ExitStack
+from typing import Any, Self
+
+import pyarrow as pa
+
+from fbops.data.filesystem import open_file, reading
+from fbops.errors import DataError
+
+_STEP_BYTES = 1 << 17
+"""A failed read gives none of its bytes, so this is how closely damage is placed."""
+_CODEC_OF_MAGIC = {
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"\x50\x2a\x4d\x18": "zstd",
+    b"\x1f\x8b": "gzip",
+    b"BZh": "bz2",
+    b"\x04\x22\x4d\x18": "lz4",
+    b"\xfd7zXZ\x00": "xz",
+    b"PK\x03\x04": "zip",
+}
+_DAMAGE = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, pa.ArrowInvalid)
+
+
+class Content:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.position = 0
+        """Bytes of content read so far."""
+        with ExitStack() as stack, reading(path):
+            file = stack.enter_context(open_file(path))
+            start = file.read(12)
+            file.seek(0)
+            if start[8:11] == b"DBZ":
+                raise DataError(f"{path}: DBZ is an obsolete Databento format; convert it to DBN")
+            if start.startswith(b"7z\xbc\xaf"):
+                raise DataError(f"{path}: this is a 7z archive; extract it first")
+            codecs = (codec for magic, codec in _CODEC_OF_MAGIC.items() if start.startswith(magic))
+            self.codec = next(codecs, None)
+            self._stream = stack.enter_context(self._decompressed(file))
+            self._opened = stack.pop_all()
+
+    def _decompressed(self, file: pa.NativeFile) -> Any:
+        if self.codec == "xz":
+            return lzma.LZMAFile(file)
+        if self.codec == "zip":
+            return self._only_member(file)
+        return pa.CompressedInputStream(file, self.codec) if self.codec else file
+
+    def _only_member(self, file: pa.NativeFile) -> Any:
+        try:
+            archive = zipfile.ZipFile(file)
+            names = [n for n in archive.namelist() if n[-1:] != "/" and "__MACOSX" not in n]
+            if len(names) == 1:
+                return archive.open(names[0])
+        except (*_DAMAGE, RuntimeError) as error:
+            raise DataError(f"{self.path}: the zip archive cannot be read: {error}") from None
+        if "[Content_Types].xml" in names or "mimetype" in names:
+            raise DataError(f"{self.path}: this is a spreadsheet workbook; save the sheet as CSV")
+        raise DataError(f"{self.path}: the zip archive holds {len(names)} files; extract it first")
+
+    def fill(self, buffer: memoryview) -> int:
+        """Read into all of `buffer`, or up to the end of the content. Returns the count."""
+        filled = 0
+        step = _STEP_BYTES if self.codec else len(buffer)
+        with reading(self.path):
+            try:
+                while filled < len(buffer):
+                    count = self._stream.readinto(buffer[filled : filled + step])
+                    if not count:
+                        break
+                    filled += count
+                    self.position += count
+            except _DAMAGE as error:
+                if not self.codec:
+                    raise
+                raise DataError(
+                    f"{self.path}: the {self.codec} stream is truncated or corrupt after byte "
+                    f"{self.position:,} of its content ({error})"
+                ) from None
+        return filled
+
+    def read(self, count: int) -> bytes:
+        buffer = memoryview(pa.allocate_buffer(count)).cast("B")
+        return bytes(buffer[: self.fill(buffer)])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._opened.close()
+
+
+def first_bytes(path: str, count: int) -> bytes:
+    with Content(path) as content:
+        return content.read(count)

@@ -1,0 +1,240 @@
+"""Local paths and s3:// URLs behind the same few functions. Every write is atomic.
+
+S3 takes its credentials, region and endpoint from the usual AWS settings, never from a path,
+so a path is always safe to store or print.
+"""
+
+import glob
+import os
+import random
+import re
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.fs as pafs
+import pyarrow.parquet as pq
+
+from fbops.errors import DataError
+
+_S3 = "s3://"
+_S3_SETTINGS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_PROFILE")
+_CLAIM_RENEWAL_S = 10
+_CLAIM_LIFE_S = 120
+
+
+def is_remote(path: str) -> bool:
+    return "://" in path
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    path = os.fspath(path)
+    return path.rstrip("/") if is_remote(path) else os.path.abspath(os.path.expanduser(path))
+
+
+def filesystem_of(path: str) -> tuple[pafs.FileSystem, str]:
+    """The pyarrow filesystem that holds `path`, and its name for it."""
+    if not is_remote(path):
+        return pafs.LocalFileSystem(), os.path.abspath(path)
+    if not path.startswith(_S3):
+        raise DataError(f"{path.split('://')[0]}:// is not supported; use a local path or s3://")
+    if re.match(r"s3://[^/@]*:[^@]*@|s3://[^?]*\?.*=", path):
+        raise DataError("an s3:// URL may not hold credentials or options; use the environment")
+    name = path.removeprefix(_S3).rstrip("/")
+    env = os.environ.get
+    endpoint = env("AWS_ENDPOINT_URL_S3") or env("AWS_ENDPOINT_URL")
+    region = env("AWS_REGION") or env("AWS_DEFAULT_REGION")
+    identity = hash((os.getpid(), *map(env, _S3_SETTINGS)))
+    return _s3(name.split("/")[0], endpoint, region, identity), name
+
+
+@lru_cache(maxsize=16)
+def _s3(bucket: str, endpoint: str | None, region: str | None, identity: int) -> pafs.FileSystem:
+    """`identity` only keys the cache: a client outlives neither a fork nor its credentials."""
+    if endpoint:
+        return pafs.S3FileSystem(endpoint_override=endpoint, region=region or "us-east-1")
+    return pafs.S3FileSystem(region=region or pafs.resolve_s3_region(bucket))
+
+
+@contextmanager
+def reading(path: str) -> Iterator[None]:
+    """Turn a failure to read `path` into one message."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise DataError(f"{path}: no such file") from None
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise DataError(f"{path}: cannot be read: {cause}") from None
+
+
+def info(path: str) -> pafs.FileInfo:
+    with reading(path):
+        filesystem, name = filesystem_of(path)
+        return filesystem.get_file_info(os.fsencode(name))
+
+
+def exists(path: str) -> bool:
+    return bool(info(path).type != pafs.FileType.NotFound)
+
+
+def is_folder(path: str) -> bool:
+    return bool(info(path).type == pafs.FileType.Directory)
+
+
+def list_folder(path: str) -> list[str]:
+    """The sorted names in a folder; none if it is missing."""
+    if not is_remote(path):
+        return sorted(os.listdir(path)) if os.path.isdir(path) else []
+    return sorted(entry.base_name for entry in _entries(path))
+
+
+def _entries(path: str) -> list[pafs.FileInfo]:
+    with reading(path):
+        filesystem, name = filesystem_of(path)
+        return list(filesystem.get_file_info(pafs.FileSelector(name, allow_not_found=True)))
+
+
+def expand(pattern: str) -> list[str]:
+    """The sorted paths that match. A path that exists is itself, whatever its characters."""
+    if exists(pattern):
+        return [pattern]
+    steps = pattern.split("/")
+    # The folder above a pattern may have brackets in its own name.
+    fixed = len(steps) - 1
+    while fixed > (3 if is_remote(pattern) else 0) and not exists("/".join(steps[:fixed]) or "/"):
+        fixed -= 1
+    folder, rest = "/".join(steps[:fixed]), steps[fixed:]
+    if is_remote(pattern):
+        return sorted(set(_matches(folder, rest))) if fixed > 2 else []
+    return sorted(glob.glob("/".join([glob.escape(folder), *rest][not fixed :]), recursive=True))
+
+
+def _matches(folder: str, steps: list[str]) -> Iterator[str]:
+    if not steps:
+        yield folder
+        return
+    if steps[0] == "**":
+        yield from _matches(folder, steps[1:])
+    for entry in _entries(folder):
+        path, is_file = f"{folder}/{entry.base_name}", entry.type == pafs.FileType.File
+        if steps[0] == "**" and not is_file:
+            yield from _matches(path, steps)
+        elif fnmatchcase(entry.base_name, steps[0]) and not (is_file and steps[1:]):
+            yield from _matches(path, steps[1:])
+
+
+def open_file(path: str) -> pa.NativeFile:
+    """For reading, with random access."""
+    with reading(path):
+        filesystem, name = filesystem_of(path)
+        return filesystem.open_input_file(os.fsencode(name))
+
+
+def read_bytes(path: str) -> bytes:
+    with open_file(path) as file, reading(path):
+        return bytes(file.read())
+
+
+def make_folder(path: str) -> None:
+    """S3 has no folders to make."""
+    if not is_remote(path):
+        os.makedirs(path, exist_ok=True)
+
+
+def write_bytes(content: bytes | pa.Buffer, path: str, temp_dir: str | None = None) -> None:
+    """Readers see the old file or the whole new one. `temp_dir` is on the same filesystem."""
+    if is_remote(path):
+        filesystem, name = filesystem_of(path)
+        with filesystem.open_output_stream(name, compression=None) as stream:
+            stream.write(content)
+        return
+    temp_dir = temp_dir or os.path.dirname(os.path.abspath(path))
+    make_folder(temp_dir)
+    temp = os.path.join(temp_dir, f".{uuid.uuid4().hex}.tmp")
+    try:
+        with open(temp, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        move(temp, path)
+    except BaseException:
+        remove(temp)
+        raise
+
+
+def write_parquet(table: pa.Table, path: str, temp_dir: str, **options: Any) -> None:
+    """`temp_dir` lies outside the table's folder, where a stray file would break other readers.
+
+    The table is serialised first: a streaming writer that fails publishes a valid, short file.
+    """
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, **options)
+    write_bytes(sink.getvalue(), path, temp_dir)
+
+
+def upload(local: str, url: str) -> None:
+    filesystem, name = filesystem_of(url)
+    pafs.copy_files(local, name, destination_filesystem=filesystem)
+
+
+def move(source: str, target: str) -> None:
+    """Within one filesystem, replacing the target."""
+    if is_remote(source):
+        filesystem, name = filesystem_of(source)
+        filesystem.move(name, filesystem_of(target)[1])
+    else:
+        make_folder(os.path.dirname(os.path.abspath(target)))
+        os.replace(source, target)
+
+
+def remove(path: str) -> None:
+    """A file, or a folder with all in it. What is already gone is no error."""
+    filesystem, name = filesystem_of(path)
+    with suppress(FileNotFoundError):
+        (filesystem.delete_dir if is_folder(path) else filesystem.delete_file)(os.fsencode(name))
+
+
+@contextmanager
+def locked(path: str) -> Iterator[None]:
+    """Wait for, then hold, the lock named `path`. A holder that dies loses it."""
+    if not is_remote(path):
+        from filelock import FileLock
+
+        make_folder(os.path.dirname(path))
+        with FileLock(path):
+            yield
+        return
+    claim = f"{path}/{uuid.uuid4().hex}"
+    released = threading.Event()
+
+    def renew() -> None:
+        while not released.wait(_CLAIM_RENEWAL_S):
+            write_bytes(b"", claim)
+
+    renewer = threading.Thread(target=renew, daemon=True)
+    try:
+        while not _claim_alone(path, claim):
+            remove(claim)
+            time.sleep(random.SystemRandom().uniform(0.05, 1))
+        renewer.start()
+        yield
+    finally:
+        released.set()
+        if renewer.is_alive():
+            renewer.join()
+        remove(claim)
+
+
+def _claim_alone(folder: str, claim: str) -> bool:
+    """S3 lists an object as soon as it is written, so of two claimants at least one sees both."""
+    write_bytes(b"", claim)
+    stamps = {entry.base_name: entry.mtime.timestamp() for entry in _entries(folder)}
+    now = stamps.pop(os.path.basename(claim))
+    return all(now - stamp > _CLAIM_LIFE_S for stamp in stamps.values())

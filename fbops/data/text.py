@@ -1,0 +1,287 @@
+"""Text files as people save them, cut into blocks of cells that know their line numbers.
+
+Any encoding and line end becomes UTF-8 with `\\n`. The first lines decide the separator, the
+header and the decimal mark. Arrow then parses each block; a block with anything irregular in it
+(blank or ragged rows, line breaks in cells) goes through the slower `csv` module instead.
+"""
+
+import codecs
+import csv
+import io
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as pacsv
+from numpy.typing import NDArray
+
+from fbops.data.compression import Content, first_bytes
+from fbops.errors import DataError
+
+MAX_LINE_BYTES = 1 << 20
+_BLOCK_BYTES = 1 << 23
+_SAMPLE_BYTES = 1 << 16
+_SEPARATORS = ",;\t|"
+_VALUE = re.compile(r"[-+$]?[.,]?\d[\d\s.,:/+\-TZeE]*(UTC|AM|PM)?")
+_DECIMAL_COMMA = re.compile(r"[-+]?(\d[\d.\s]*,(\d{1,2}|\d{4,})|(0|\d{4,}|\d+[.\s][\d.\s]+),\d+)")
+_DECIMAL_POINT = re.compile(r"[-+]?(\d[\d,]*\.(\d{1,2}|\d{4,})|(0|\d{4,})\.\d+)")
+
+Line = tuple[int, list[str]]
+"""A line's number, from 1, and its cells."""
+Block = tuple[dict[int, pa.Array], NDArray[np.int64]]
+"""Columns by their position in the file, and each row's line."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    decimal_mark: str | None
+    """None when the first lines do not tell."""
+    names: list[str]
+    """From the header; without one, "1", "2" and so on."""
+    has_header: bool
+    first_line: int
+    """Where the data starts."""
+    head: list[Line]
+    """The first lines that hold anything, titles and header included."""
+
+
+def text_blocks(path: str, size: int = _BLOCK_BYTES) -> Iterator[tuple[int, bytes]]:
+    """Whole lines of UTF-8, each ending in `\\n`, with the number of the block's first line."""
+    with Content(path) as content:
+        raw = content.read(size)
+        encoding = _wide_encoding(raw)
+        decoder = codecs.getincrementaldecoder(encoding)("replace") if encoding else None
+        raw = raw.removeprefix(codecs.BOM_UTF8)
+        line, held = 1, b""
+        while raw:
+            held += decoder.decode(raw).encode() if decoder else raw
+            cut = _last_line_end(held)
+            if len(held) - cut > MAX_LINE_BYTES:
+                line += held.count(b"\n", 0, cut)
+                raise DataError(f"{path}, line {line}: longer than {MAX_LINE_BYTES:,} bytes")
+            if cut:
+                block, held = _normalised(held[:cut]), held[cut:]
+                yield line, block
+                line += block.count(b"\n")
+            raw = content.read(size)
+        if held:
+            yield line, _normalised(held + b"\n")
+
+
+def _wide_encoding(start: bytes) -> str | None:
+    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if re.match(rb"([\t-~]\0){4}", start):
+        return "utf-16-le"
+    return "utf-16-be" if re.match(rb"(\0[\t-~]){4}", start) else None
+
+
+def _last_line_end(text: bytes) -> int:
+    """Just past the last line end, outside quotes where they pair up. A last CR may be half one."""
+    last = cut = max(text.rfind(b"\n"), text.rfind(b"\r", 0, len(text) - 1)) + 1
+    quotes = text.count(b'"', 0, cut) if b'"' in text else 0
+    while quotes % 2 and cut and last - cut < MAX_LINE_BYTES // 2:
+        earlier = text.rfind(b"\n", 0, cut - 1) + 1
+        quotes -= text.count(b'"', earlier, cut)
+        cut = earlier
+    return last if quotes % 2 else cut
+
+
+def _normalised(block: bytes) -> bytes:
+    if b"\r" in block:
+        block = block.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if b"\0" in block:
+        block = re.sub(rb"(?<!\0)\0{1,64}(?=[,;\t|\"\n])", b"", block)  # Fixed-width padding.
+    if not block.isascii():
+        try:
+            block.decode()
+        except UnicodeDecodeError:
+            block = block.decode("cp1252", "replace").encode()
+    return block
+
+
+def clean(cell: str) -> str:
+    return unicodedata.normalize("NFC", cell).strip().strip("\ufeff")
+
+
+def _lines(path: str, text: str, separator: str, first_line: int) -> Iterator[Line]:
+    """Those that hold anything but a comment or a code fence."""
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    line = first_line
+    try:
+        for row in reader:
+            cells = [clean(cell) for cell in row]
+            if any(cells) and not (cells[0].startswith(("# ", "```")) and not any(cells[1:])):
+                yield line, cells
+            line = first_line + reader.line_num
+    except csv.Error as error:
+        raise DataError(f"{path}, line {line}: {error}; is a quote left open?") from None
+
+
+def find_layout(path: str, expect: Collection[str] = ()) -> Layout:
+    """`expect` holds names that the header may have, to tell it from the titles above it."""
+    start = first_bytes(path, 64)
+    if not _wide_encoding(start) and re.search(rb"[\x01-\x08\x0e-\x1a]|\0{8}", start):
+        raise DataError(f"{path}: not a table in text, Parquet or DBN; its first bytes are binary")
+    sample = b""
+    for _, block in text_blocks(path, _SAMPLE_BYTES):
+        sample += block
+        if len(sample) > _SAMPLE_BYTES // 2 and sample.count(b"\n") > 8:
+            break
+    text = sample.decode()
+    if told := re.match(r'"?sep=(.)"?\n', text):
+        separator, text = told[1], text[told.end() - 1 :]
+    else:
+        separator = max(_SEPARATORS, key=lambda mark: _regularity(text, mark))
+    head = list(_lines(path, text, separator, 1))
+    if not head:
+        raise DataError(f"{path}: the file is empty")
+
+    header = _find_header(head, {name.casefold() for name in expect})
+    if header is None:
+        width = _usual([_filled_width(cells) for _, cells in head])
+        first_line = next(line for line, cells in head if _filled_width(cells) == width)
+        first_line = next((line for line, cells in head if _is_data(cells, width)), first_line)
+        width = max(_filled_width(cells) for line, cells in head if line >= first_line)
+        names = [str(number + 1) for number in range(width)]
+    else:
+        first_line = header[0] + 1 + sum(cell.count("\n") for cell in header[1])
+        names = header[1][: _filled_width(header[1])]
+    cells = [cell for line, cells in head[:200] if line >= first_line for cell in cells]
+    return Layout(
+        separator, _decimal_mark(cells, separator), names, header is not None, first_line, head
+    )
+
+
+def _usual(counts: Sequence[int]) -> int:
+    return max(Counter(counts).items(), key=lambda item: item[::-1])[0]
+
+
+def _regularity(text: str, separator: str) -> tuple[int, bool, int]:
+    """Lines that agree on a number of cells. In a tie, commas are taken for decimal marks."""
+    lines = re.sub(r'"[^"]*"', "", text).split("\n")[:200]
+    counts = [count for line in lines if (count := line.count(separator))]
+    if not counts:
+        return 0, separator == ",", 0
+    usual = _usual(counts)
+    return counts.count(usual), separator != ",", usual
+
+
+def _filled_width(cells: list[str]) -> int:
+    return max(place for place, cell in enumerate(cells) if cell) + 1
+
+
+def _is_data(cells: list[str], width: int) -> bool:
+    """Unlike a line of export details, such as `Exported, 2024-01-02`."""
+    values = sum(bool(_VALUE.fullmatch(cell)) for cell in cells)
+    return values > 0 and (values > 1 or sum(map(bool, cells)) >= min(width, 3))
+
+
+def _find_header(head: list[Line], expect: set[str]) -> Line | None:
+    def known(line: Line) -> int:
+        return len(expect.intersection(cell.casefold() for cell in line[1]))
+
+    def filled(line: Line) -> int:
+        return sum(map(bool, line[1]))
+
+    width = _usual([_filled_width(cells) for _, cells in head])
+    above = []
+    for line in head[:50]:
+        if not known(line) and _is_data(line[1], width) and (above or line is head[0]):
+            break
+        if known(line) or not any(_VALUE.fullmatch(cell) for cell in line[1]):
+            above.append(line)
+    best = max(above, key=lambda line: (known(line), filled(line)), default=None)
+    return best if best and (known(best) or 2 * filled(best) >= width) else None
+
+
+def _decimal_mark(cells: list[str], separator: str) -> str | None:
+    if any(map(_DECIMAL_POINT.fullmatch, cells)):
+        return "."
+    if any(map(_DECIMAL_COMMA.fullmatch, cells)):
+        return ","
+    return "." if separator == "," else None
+
+
+def cell_blocks(
+    path: str, layout: Layout, positions: Sequence[int], first_line: int
+) -> Iterator[Block]:
+    """The text of the columns at `positions`, from `first_line` on."""
+    for line, block in text_blocks(path):
+        if line < first_line:
+            *skipped, block = block.split(b"\n", first_line - line)
+            line += len(skipped)
+        if block:
+            regular = _regular_block(block, line, layout, positions)
+            yield regular or _irregular_block(path, block, line, layout, positions)
+
+
+def _regular_block(
+    block: bytes, line: int, layout: Layout, positions: Sequence[int]
+) -> Block | None:
+    if b' "' in block or b"# " in block or b"```" in block:
+        return None
+    width = len(layout.names)
+    spare = range(width, block.count(layout.separator.encode(), 0, block.index(b"\n")) + 1)
+    wanted = [str(position) for position in (*positions, *spare)]
+    with suppress(pa.ArrowInvalid):
+        table = pacsv.read_csv(
+            pa.BufferReader(block),
+            pacsv.ReadOptions(
+                use_threads=False,
+                block_size=len(block) + 1,
+                column_names=[str(position) for position in range(width + len(spare))],
+            ),
+            pacsv.ParseOptions(delimiter=layout.separator),
+            pacsv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(wanted, pa.string()),
+                include_columns=wanted,
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+        columns = {position: table[str(position)].chunk(0) for position in positions}
+        if (
+            table.num_rows == block.count(b"\n")
+            and all(table[str(position)].null_count == table.num_rows for position in spare)
+            and any(map(_is_full, columns.values()))
+        ):
+            return columns, np.arange(line, line + table.num_rows)
+    return None
+
+
+def _is_full(column: pa.Array) -> bool:
+    """One full column shows that no row is blank."""
+    return not column.null_count and not pc.any(pc.utf8_is_space(column)).as_py()
+
+
+def _irregular_block(
+    path: str, block: bytes, first_line: int, layout: Layout, positions: Sequence[int]
+) -> Block:
+    width = len(layout.names)
+    lines, rows = [], []
+    for line, cells in _lines(path, block.decode(), layout.separator, first_line):
+        if len(cells) < width or any(cells[width:]):
+            found = len(cells) if len(cells) < width else _filled_width(cells)
+            raise DataError(
+                f"{path}, line {line}: {found} fields where the table has {width} columns"
+                + ("; is the file cut short?" if found < width else "")
+            )
+        if cells[:width] != layout.names:  # Files joined end to end repeat the header.
+            lines.append(line)
+            rows.append([cells[position] or None for position in positions])
+    columns = {
+        position: pa.array([row[place] for row in rows], pa.string())
+        for place, position in enumerate(positions)
+    }
+    return columns, np.array(lines, np.int64)

@@ -1,0 +1,182 @@
+"""Columns of times, however they are written, as int64 nanoseconds since the epoch, UTC."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fbops.data.cells import BadCell, cast, is_missing, is_text, refuse_any, shown, to_integers
+
+DAY_NS = 86_400 * 10**9
+UNIT_NS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_NAIVE = pa.timestamp("ns")
+UTC_NS = pa.timestamp("ns", "UTC")
+_YEAR_LAST = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4})"
+_RESPELLINGS = (
+    (r"^(\d{4})(\d\d)(\d\d)($|[ T_-]|\d{4}$|\d{6}$)", r"\1-\2-\3 \4"),
+    (r"^(\d{4})[/.](\d{1,2})[/.](\d{1,2})", r"\1-\2-\3"),
+    (r"^(\d{4})-(\d)-", r"\1-0\2-"),
+    (r"^(\d{4}-\d\d)-(\d)($|\D)", r"\1-0\2\3"),
+    (r"^(\d{4}-\d\d-\d\d)[ Tt_,-]+", r"\1 "),
+    (r" (\d):", r" 0\1:"),
+    (r" (\d\d)(\d\d)(\d\d)\b", r" \1:\2:\3"),
+    (r" (\d\d)(\d\d)\b", r" \1:\2"),
+    (r"(:\d\d),(\d)", r"\1.\2"),
+    (r"(\.\d{9})\d+", r"\1"),
+    (r" ?(UTC|GMT|z)$", "Z"),
+    (r" (UTC|GMT)?([-+]\d\d:?\d\d)$", r"\2"),
+    (r" $", ""),
+)
+
+
+def iso(ts: int) -> str:
+    """
+    >>> iso(1_700_000_000_000_000_001)
+    '2023-11-14T22:13:20.000000001Z'
+    """
+    return f"{np.datetime64(int(ts), 'ns')}Z"
+
+
+def parse_times(
+    column: pa.Array,
+    tz: str = "UTC",
+    unit: str | None = None,
+    format: str | None = None,
+    day_first: bool | None = None,
+    decimal_mark: str | None = ".",
+) -> NDArray[np.int64]:
+    """`tz` is the zone of times that state none; numbers count `unit`s from the epoch, in UTC.
+
+    Without a `unit`, the size of the numbers tells it. `format` is as for `strptime`.
+    """
+    if len(column) == 0:
+        return np.empty(0, np.int64)
+    refuse_any(is_missing(column), column, "is not a time")
+    if format:
+        return _by_pandas(pc.utf8_trim_whitespace(column.cast(pa.string())), tz, format)
+    if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+        zoned = getattr(column.type, "tz", None) is not None
+        return _from_stamps(_cast_each(column, UTC_NS if zoned else _NAIVE, column), column, tz)
+    if is_text(column):
+        column = pc.utf8_trim_whitespace(column)
+    first = column[:1].cast(pa.string())[0].as_py() if not pa.types.is_nested(column.type) else ""
+    packed_date = re.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?", first)
+    if packed_date and unit is None:
+        return _from_text(column.cast(pa.string()), tz, day_first)
+    if is_text(column) and not re.fullmatch(r"[-+]?\d+([.,]\d*)?([eE]\+?\d+)?", first):
+        return _from_text(column, tz, day_first)
+    return _from_epoch(column, unit, float(first.replace(",", ".") or 0), decimal_mark)
+
+
+def _from_epoch(
+    column: pa.Array, unit: str | None, first: float, decimal_mark: str | None
+) -> NDArray[np.int64]:
+    if is_text(column) and cast(column, pa.int64()) is None:
+        rounded = np.asarray(pc.match_substring_regex(column, r"^\d[.,]\d{0,5}[eE]\+?(09|9|1\d)$"))
+        refuse_any(rounded, column, "has lost digits, as in a spreadsheet; export the times again")
+    if unit is None:
+        # Each unit's thousandfold range covers the years 1973 to 2262.
+        units = (unit for unit, size in UNIT_NS.items() if abs(first) * size < 1e20)
+        unit = next(units, "ns")
+        if unit == "s" and 20_000 < first < 80_000:
+            raise BadCell(
+                0, f"{shown(column[0])} looks like a spreadsheet's day number, not a time"
+            )
+    times = to_integers(column, decimal_mark, UNIT_NS[unit])
+    refuse_any(is_missing(times), column, "is not a time")
+    return np.asarray(times)
+
+
+def _from_text(column: pa.Array, tz: str, day_first: bool | None) -> NDArray[np.int64]:
+    for target in (UTC_NS, _NAIVE):
+        if (stamps := cast(column, target)) is not None:
+            return _from_stamps(stamps, column, tz)
+    text = column
+    if re.match(_YEAR_LAST, column[0].as_py()):
+        order = r"\3-\2-\1" if _is_day_first(column, day_first) else r"\3-\1-\2"
+        text = pc.replace_substring_regex(text, _YEAR_LAST, order)
+    for pattern, replacement in _RESPELLINGS:
+        text = pc.replace_substring_regex(text, pattern, replacement)
+    first = text[0].as_py()
+    if re.search(r"(?i)[ap]m$|^(\d{1,2}[ -])?[a-z]{3,9}\b.*\d{4}", first):
+        return _by_pandas(text, tz, "mixed")
+    zoned = re.search(r":\d\d(\.\d*)?(Z|[-+]\d\d(:?\d\d)?)$", first)
+    return _from_stamps(_cast_each(text, UTC_NS if zoned else _NAIVE, column), column, tz)
+
+
+def date_order(column: pa.Array) -> bool | None:
+    """Whether dates such as 01/02/2024 put the day first, if any of them shows it."""
+    found = pc.extract_regex(column, r"^\s*(?P<a>\d{1,2})(?P<mark>[-/.])(?P<b>\d{1,2})[-/.]\d{4}")
+    found = found.drop_null()
+    if len(found) == 0:
+        return None
+    first, second = (pc.max(found.field(name).cast(pa.int8())).as_py() for name in "ab")
+    if max(first, second) > 12:
+        return bool(first > 12)
+    return True if found.field("mark")[0].as_py() == "." else None
+
+
+def _is_day_first(column: pa.Array, told: bool | None) -> bool:
+    day_first = date_order(column) if told is None else told
+    if day_first is None:
+        raise BadCell(
+            0, f"{shown(column[0])} may have the day or the month first; write it as YYYY-MM-DD"
+        )
+    return day_first
+
+
+def _cast_each(column: pa.Array, target: pa.DataType, written: pa.Array) -> pa.Array:
+    if (stamps := cast(column, target)) is not None:
+        return stamps
+    row, stop = 0, len(column)
+    while stop - row > 1:
+        middle = (row + stop) // 2
+        row, stop = (row, middle) if cast(column[row:middle], target) is None else (middle, stop)
+    value = shown(written[row : row + 1].cast(pa.string())[0])
+    if cast(column[row : row + 1], _NAIVE if target == UTC_NS else UTC_NS) is not None:
+        raise BadCell(row, f"{value} and the times above it do not all state a zone")
+    raise BadCell(row, f"{value} is not a time such as 2024-01-31T09:30:00Z")
+
+
+def _by_pandas(column: pa.Array, tz: str, format: str) -> NDArray[np.int64]:
+    import pandas as pd
+
+    zoned = "%z" in format.lower()
+    try:
+        parsed = pd.to_datetime(column.to_pandas(), format=format, errors="coerce", utc=zoned)
+    except ValueError as error:
+        raise BadCell(0, f"{shown(column[0])} cannot be read as a time: {error}") from None
+    cause = "is not a time" if format == "mixed" else f"does not match the format {format!r}"
+    refuse_any(parsed.isna().to_numpy(), column, cause)
+    return parse_times(pa.array(parsed), tz)
+
+
+def _from_stamps(stamps: pa.Array, written: pa.Array, tz: str) -> NDArray[np.int64]:
+    times = np.asarray(stamps.view(pa.int64()))
+    return times if stamps.type.tz else local_to_utc(times, tz, written)
+
+
+def local_to_utc(
+    wall_clock: NDArray[np.int64], tz: str, written: pa.Array | None = None
+) -> NDArray[np.int64]:
+    """The hour that repeats when clocks go back is told apart by the order of the rows."""
+    if tz == "UTC":
+        return wall_clock
+    import pandas as pd
+
+    def localised(ambiguous: Any) -> Any:
+        return local.tz_localize(tz, ambiguous=ambiguous, nonexistent="NaT")
+
+    local = pd.DatetimeIndex(wall_clock.view("M8[ns]"))
+    written = pa.array(local) if written is None else written
+    try:
+        times = localised("infer")
+    except ValueError:
+        unknown = localised("NaT").isna() & ~localised(np.ones(len(local), bool)).isna()
+        refuse_any(unknown, written, f"happens twice in {tz}, as clocks go back; add its offset")
+        raise
+    refuse_any(times.isna(), written, f"does not exist in {tz}, as clocks go forward")
+    return np.asarray(times.asi8)
