@@ -1,0 +1,287 @@
+"""Cutting a dataset into windows.
+
+The sessions that the data spans are laid over each instrument's rows. Dates and the roll then say
+which sessions an instrument trades, and those are either split by a duration or gathered into
+months, years and the like. Only boundaries are searched for; no pass is made over the rows.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fbops.data.model import Part, Window
+from fbops.data.roll import front_months, is_spread, product_of
+from fbops.data.selection import select_parts
+from fbops.data.sessions import Sessions, period_days, sessions_of, spans_days, trading_day
+from fbops.data.timeline import Rows, Timeline, timelines
+from fbops.errors import DataError, SpecError
+from fbops.spec.base import format_duration
+from fbops.spec.model import Spec
+from fbops.spec.windows import Period, Warmup
+
+MAX_WINDOWS = 5_000_000
+"""Of one instrument."""
+_ROLL_LOOKBACK_DAYS = 35
+
+
+@dataclass(frozen=True)
+class _Cut:
+    """A window before its rows are named by part."""
+
+    start: int
+    end: int
+    session: int
+    ranges: list[Rows]
+
+
+@dataclass(frozen=True)
+class _Laid:
+    """Sessions laid over one instrument: session `s` has rows `starts[s]` to `stops[s]`."""
+
+    line: Timeline
+    sessions: Sessions
+    starts: NDArray[np.int64]
+    stops: NDArray[np.int64]
+
+    @classmethod
+    def over(cls, line: Timeline, sessions: Sessions) -> "_Laid":
+        starts, stops = np.split(line.rows_before([*sessions.opens, *sessions.closes]), 2)
+        return cls(line, sessions, starts, stops)
+
+
+def cut_windows(parts: Sequence[Part], spec: Spec) -> list[Window]:
+    """Every window that the spec asks for, by symbol, venue and time. There is at least one."""
+    lines = timelines(select_parts(_of_engine(parts, spec.engine), spec.data))
+    chains = _chains(lines) if spec.data.roll else [[line] for line in lines]
+    windows = [window for chain in chains for window in _cut_chain(chain, spec)]
+    if not windows:
+        raise SpecError(_why_no_windows(lines, spec))
+    return sorted(windows, key=lambda window: (window.symbol, window.venue, window.start))
+
+
+def _of_engine(parts: Sequence[Part], engine: str) -> list[Part]:
+    if not any(part.rows for part in parts):
+        raise DataError("the data holds no rows")
+    kind = "book" if engine == "book" else "bars"
+    if usable := [part for part in parts if part.kind == kind and part.rows]:
+        return usable
+    if kind == "book":
+        raise SpecError('engine: "book" needs order book data; for bars use "trades" or "policy"')
+    raise SpecError(f'data.bars: engine "{engine}" needs bars; make them with `every` or `volume`')
+
+
+def _chains(lines: Sequence[Timeline]) -> list[list[Timeline]]:
+    """The contracts of each product on each venue. Other symbols stand alone; spreads drop out."""
+    chains: dict[tuple[str, str], list[Timeline]] = defaultdict(list)
+    alone = []
+    for line in lines:
+        if product := product_of(line.symbol):
+            chains[product, line.venue].append(line)
+        elif not is_spread(line.symbol):
+            alone.append([line])
+    symbols = sorted({line.symbol for line in lines})
+    if not chains and (len(symbols) > 1 or not alone):
+        raise SpecError(
+            f"data.roll: none of the symbols ({', '.join(symbols[:5])}) names a futures contract, "
+            "as ESH4 or NQ 03-25 do; leave roll out to run each symbol on its own"
+        )
+    return [*chains.values(), *alone]
+
+
+def _cut_chain(chain: Sequence[Timeline], spec: Spec) -> Iterator[Window]:
+    data, session = spec.data, spec.windows.session
+    whole_sessions = any(part.bar_ns >= session.length_ns for line in chain for part in line.parts)
+    length = spec.windows.length
+    if whole_sessions and length == "session":
+        length = "all"  # A window of one bar could never act on a close.
+    sessions = _sessions_needed(chain, spec, length)
+    if not len(sessions):
+        return
+    if whole_sessions:
+        sessions = sessions.without_breaks()  # A daily bar is stamped at midnight, not at the open.
+    laid = [_Laid.over(line, sessions) for line in chain]
+    in_range = sessions.days >= np.datetime64(data.start) if data.start else np.True_
+    excluded = np.isin(sessions.days, np.array(data.exclude, dtype="M8[D]"))
+    front = _front(laid)
+    for place, one in enumerate(laid):
+        allowed = in_range & (front == place)
+        held = allowed & ~excluded & (one.stops > one.starts)
+        if spans_days(length):
+            cuts = _gather(one, allowed, held, length)
+        else:
+            cuts = _split(one, held, int(length))
+        yield from _windows(one, cuts, spec)
+
+
+def _sessions_needed(chain: Sequence[Timeline], spec: Spec, length: Period | int) -> Sessions:
+    """Those of the periods that the data touches, within the dates, and some before for a roll."""
+    data, session = spec.data, spec.windows.session
+    first = trading_day(session, min(line.first_time() for line in chain))
+    last = trading_day(session, max(line.last_ts for line in chain))
+    days = np.array([first, last], dtype="M8[D]")
+    firsts, lasts = period_days(days, length) if spans_days(length) else (days, days)
+    first_day, last_day = firsts[0], lasts[-1]
+    if data.start:
+        lookback = _ROLL_LOOKBACK_DAYS if len(chain) > 1 else 0
+        first_day = max(first_day, np.datetime64(data.start) - lookback)
+    if data.end:
+        last_day = min(last_day, np.datetime64(data.end))
+    return sessions_of(session, first_day, last_day)
+
+
+def _front(laid: Sequence[_Laid]) -> NDArray[np.int64]:
+    if len(laid) == 1:
+        return np.zeros(len(laid[0].sessions), dtype=np.int64)
+    volumes = np.array([one.line.volumes(one.starts, one.stops) for one in laid])
+    return front_months(volumes, np.array([one.stops - one.starts for one in laid]))
+
+
+def _gather(
+    one: _Laid, allowed: NDArray[np.bool_], held: NDArray[np.bool_], length: Period | int
+) -> list[_Cut]:
+    """A window for each unbroken run of allowed sessions within a period."""
+    sessions = one.sessions
+    periods = period_days(sessions.days, length)[0].tolist()
+    cuts = []
+    for _, run in groupby(range(len(sessions)), key=lambda s: (periods[s], allowed[s])):
+        span = list(run)
+        if with_rows := [s for s in span if held[s]]:
+            first, last = (with_rows if length == "all" else span)[0], span[-1]
+            last = with_rows[-1] if length == "all" else last
+            ranges = [(int(one.starts[s]), int(one.stops[s])) for s in with_rows]
+            cuts.append(_Cut(int(sessions.opens[first]), int(sessions.closes[last]), last, ranges))
+    return cuts
+
+
+def _split(one: _Laid, held: NDArray[np.bool_], length: int) -> list[_Cut]:
+    """Each session in steps of `length` from its open. The last step ends at the close."""
+    line, kept = one.line, np.flatnonzero(held)
+    opens, closes = one.sessions.opens[kept], one.sessions.closes[kept]
+    last_ts = np.array(line.clock_at((one.stops[kept] - 1).tolist()), dtype=np.int64)
+    first_step = np.zeros_like(opens)
+    if line.kind == "book":
+        first_step = (
+            np.array(line.clock_at(one.starts[kept].tolist()), np.int64) - opens
+        ) // length
+    steps = (np.minimum(last_ts, closes - 1) - opens) // length - first_step + 1
+    if steps.sum() > MAX_WINDOWS:
+        raise SpecError(
+            f'windows.length: "{format_duration(length)}" cuts {line.symbol} into '
+            f"{steps.sum():,} windows; the most is {MAX_WINDOWS:,}"
+        )
+    owner = np.repeat(np.arange(len(kept)), steps)
+    step = np.arange(len(owner)) - (np.cumsum(steps) - steps - first_step)[owner]
+    starts = opens[owner] + step * length
+    ends = np.minimum(starts + length, closes[owner])
+    first_rows, stop_rows = np.split(line.rows_before(np.concatenate([starts, ends])), 2)
+    table = np.column_stack([starts, ends, kept[owner], first_rows, stop_rows])
+    return [_Cut(*row[:3], [tuple(row[3:])]) for row in table[stop_rows > first_rows].tolist()]
+
+
+def _windows(one: _Laid, cuts: Sequence[_Cut], spec: Spec) -> list[Window]:
+    line = one.line
+    first_rows = [cut.ranges[0][0] for cut in cuts]
+    first_ts = line.clock_at(first_rows)
+    last_ts = line.clock_at([cut.ranges[-1][1] - 1 for cut in cuts])
+    windows = [
+        Window(
+            symbol=line.symbol,
+            venue=line.venue,
+            start=cut.start,
+            end=cut.end,
+            day=one.sessions.days[cut.session].item(),
+            session_ns=spec.windows.session.length_ns,
+            first_ts=first,
+            last_ts=last,
+            pieces=line.pieces(cut.ranges),
+        )
+        for cut, first, last in zip(cuts, first_ts, last_ts, strict=True)
+    ]
+    if spec.windows.warmup and windows:
+        warmups = _warmups(line, first_rows, spec.windows.warmup, _excluded_rows(line, spec))
+        windows = [
+            replace(window, warmup=line.pieces(ranges))
+            for window, ranges in zip(windows, warmups, strict=True)
+        ]
+    for window in windows:
+        _check_alike(window)
+    return windows
+
+
+def _excluded_rows(line: Timeline, spec: Spec) -> list[Rows]:
+    """The rows of each excluded day, from the close before it, latest first."""
+    days = sorted({np.datetime64(day) for day in spec.data.exclude}, reverse=True)
+    closes = [sessions_of(spec.windows.session, day - 1, day).closes for day in days]
+    rows = line.rows_before(np.ravel(closes)).reshape(-1, 2)
+    return [(start, stop) for start, stop in rows.tolist() if start < stop]
+
+
+def _warmups(
+    line: Timeline, first_rows: Sequence[int], warmup: Warmup, excluded: Sequence[Rows]
+) -> list[list[Rows]]:
+    """The rows before each window, bar those of excluded days.
+
+    A time counts back from the last of those rows, so a weekend does not use it up.
+    """
+    earlier = [_without(row, excluded) for row in first_rows]
+    if warmup.rows:
+        return [_last_rows(ranges, warmup.rows) for ranges in earlier]
+    last_ts = line.clock_at([ranges[-1][1] - 1 if ranges else 0 for ranges in earlier])
+    # A book's row at the far end would be one too many; a bar that opens there is the first.
+    oldest = line.rows_before(np.array(last_ts) - warmup.ns + (line.kind == "book")).tolist()
+    return [
+        [(max(start, first), stop) for start, stop in ranges if stop > first]
+        for ranges, first in zip(earlier, oldest, strict=True)
+    ]
+
+
+def _without(stop: int, excluded: Sequence[Rows]) -> list[Rows]:
+    """All rows before `stop` that are not excluded, in order."""
+    ranges = []
+    for gap_start, gap_stop in excluded:
+        if gap_start < stop:
+            ranges.append((gap_stop, stop))
+            stop = gap_start
+    return [(a, b) for a, b in reversed([*ranges, (0, stop)]) if a < b]
+
+
+def _last_rows(ranges: Sequence[Rows], count: int) -> list[Rows]:
+    taken = []
+    for start, stop in reversed(ranges):
+        if count > 0:
+            taken.append((max(start, stop - count), stop))
+            count -= stop - start
+    return taken[::-1]
+
+
+def _check_alike(window: Window) -> None:
+    parts = [piece.part for piece in (*window.warmup, *window.pieces)]
+    where = f"{window.symbol}, in the window that ends on {window.day}"
+    if len(lengths := {part.bar_ns for part in parts}) > 1:
+        named = " and ".join(format_duration(ns) if ns else "varying" for ns in sorted(lengths))
+        raise DataError(
+            f"{where}: bars of lengths {named} are mixed; keep to one, or give data.bars.length"
+        )
+    if len(depths := {part.depth for part in parts}) > 1:
+        named = " and ".join(map(str, sorted(depths)))
+        raise DataError(f"{where}: books of {named} levels are mixed; keep to one feed")
+
+
+def _why_no_windows(lines: Sequence[Timeline], spec: Spec) -> str:
+    data, session = spec.data, spec.windows.session
+    first = np.datetime64(min(line.first_ts for line in lines), "ns").astype("M8[s]")
+    last = np.datetime64(max(line.last_ts for line in lines), "ns").astype("M8[s]")
+    limits = [f"data.{key}" for key in ("start", "end", "exclude") if getattr(data, key)]
+    if session.open != session.close:
+        hours = f"{session.open:%H:%M} to {session.close:%H:%M} {session.tz}"
+        limits.append(f"windows.session ({hours})")
+    if data.roll:
+        limits.append("data.roll (which needs an earlier session to choose a contract by)")
+    return (
+        f"no window holds a row: the data runs from {first}Z to {last}Z, "
+        f"and all of it is left out by {' or '.join(limits)}"
+    )
