@@ -26,8 +26,8 @@ from fbops.spec.sweep import Knob
 
 Arguments = Mapping[str, Any]
 """A value for each of a kind's knobs; durations in nanoseconds."""
-Merge = Literal["last", "first", "max", "min", "sum"]
-"""How the rows between two ticks of a clock become one value."""
+Merge = Literal["last", "first", "final", "max", "min", "sum"]
+"""How the rows between two ticks of a clock become one value. All but `last` pass over NaN."""
 
 
 @dataclass(frozen=True)

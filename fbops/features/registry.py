@@ -14,7 +14,6 @@ _CLASSES = {
         "ema": "Ema",
         "ewm": "Ewm",
         "lag": "Lag",
-        "last": "Last",
         "macd": "Macd",
         "percentile_rank": "PercentileRank",
         "returns": "Returns",
@@ -35,6 +34,7 @@ _CLASSES = {
         "mid": "Mid",
         "spread": "Spread",
     },
+    "columns": {"last": "Last"},
     "flow": {
         "kyle_lambda": "KyleLambda",
         "ofi": "OrderFlowImbalance",

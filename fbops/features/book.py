@@ -1,0 +1,182 @@
+"""Measures of single rows of a book, in ticks and lots."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from fbops.data.model import LEVELS, PRICE_SCALE, level_columns
+from fbops.features.base import Arguments, Derived, FeatureKind, Setting, Stepper, Steps, Task
+from fbops.runtime import Array, Source
+from fbops.spec.sweep import Knob
+
+_BOOK = Source("features/book.cu")
+
+
+def levels_knob(default: int) -> Knob:
+    return Knob("levels", "int", default, minimum=1)
+
+
+def check_levels(arguments: Arguments) -> None:
+    if _levels(arguments) > LEVELS:
+        raise ValueError(f"levels is {_levels(arguments)}, and a book has {LEVELS}")
+
+
+def _levels(arguments: Arguments) -> int:
+    return int(arguments.get("levels", 1))
+
+
+class _Measure(FeatureKind):
+    data_kinds = ("book",)
+    kernel: ClassVar[str]
+
+    def columns(self, arguments: Arguments) -> Sequence[str]:
+        return level_columns(_levels(arguments))
+
+    def check(self, arguments: Arguments) -> None:
+        check_levels(arguments)
+
+    def bytes_per_step(self, arguments: Arguments) -> int:
+        return 8 * len(self.columns(arguments))
+
+    def start(self, task: Task, settings: Sequence[Setting]) -> Stepper:
+        return _MeasureStepper(self.kernel, task, settings)
+
+
+class Mid(_Measure):
+    kernel = "mid"
+
+
+class HighMid(Mid):
+    merge = "max"
+
+
+class LowMid(Mid):
+    merge = "min"
+
+
+class Spread(_Measure):
+    kernel = "spread"
+
+
+class Microprice(_Measure):
+    kernel = "microprice"
+
+
+class DepthImbalance(_Measure):
+    kernel = "depth_imbalance"
+
+    def knobs(self) -> Sequence[Knob]:
+        return (levels_knob(LEVELS),)
+
+
+class BookSlope(_Measure):
+    kernel = "book_slope"
+
+    def knobs(self) -> Sequence[Knob]:
+        return (levels_knob(LEVELS),)
+
+    def outputs(self) -> Sequence[str]:
+        return ("", "bid", "ask")
+
+
+class OrderFlow(_Measure):
+    """The order-flow imbalance of one row against the row before, summed over `levels`."""
+
+    kernel = "order_flow"
+    merge = "sum"
+
+
+class Printed(FeatureKind):
+    """The lots of a row's print, if its aggressor is `side`."""
+
+    data_kinds = ("book",)
+    merge = "sum"
+
+    def columns(self, arguments: Arguments) -> Sequence[str]:
+        return ("size", "side")
+
+    def start(self, task: Task, settings: Sequence[Setting]) -> Stepper:
+        return _PrintStepper(task, settings)
+
+
+BOOK_SERIES = {
+    "mid": Derived(Mid(), {}),
+    "microprice": Derived(Microprice(), {}),
+    "spread": Derived(Spread(), {}),
+    "imbalance": Derived(DepthImbalance(), {"levels": 1}),
+    "buy_volume": Derived(Printed(), {"side": 1}),
+    "sell_volume": Derived(Printed(), {"side": -1}),
+}
+"""What every book has by name, unless the spec gives the name to something else."""
+
+
+def _units(task: Task) -> Array:
+    units = [(round((each.tick or 1) * PRICE_SCALE), each.lot) for each in task.instruments]
+    return task.device.array(units, np.float64)
+
+
+class _MeasureStepper:
+    def __init__(self, kernel: str, task: Task, settings: Sequence[Setting]) -> None:
+        self._kernel = kernel
+        self._device = task.device
+        self._settings = settings
+        self._units = _units(task)
+        self._names = level_columns(max(_levels(setting.arguments) for setting in settings))
+        shape = (len(self._names) // 2, len(task.windows))
+        self._last_prices = task.device.xp.zeros(shape, np.int64)
+        self._last_sizes = task.device.xp.zeros(shape)
+        self._started = task.device.xp.zeros(len(task.windows), np.uint8)
+
+    def advance(self, steps: Steps) -> None:
+        device = self._device
+        prices, sizes = (
+            device.xp.stack([steps.columns[name] for name in self._names if field in name])
+            for field in ("_px_", "_sz_")
+        )
+        offsets = device.array(steps.offsets)
+        for setting in self._settings:
+            out, out_bid, out_ask, *_ = *(steps.values[k] for k in setting.outputs), None, None
+            device.load(_BOOK).launch(
+                self._kernel,
+                steps.count,
+                prices=prices,
+                sizes=sizes,
+                offsets=offsets,
+                units=self._units,
+                last_prices=self._last_prices,
+                last_sizes=self._last_sizes,
+                started=self._started,
+                out=out,
+                out_bid=out_bid,
+                out_ask=out_ask,
+                windows=len(self._started),
+                rows=steps.count,
+                levels=_levels(setting.arguments),
+            )
+        active = np.flatnonzero(np.diff(steps.offsets))
+        windows, last_rows = device.array(active), device.array(steps.offsets[active + 1] - 1)
+        self._last_prices[:, windows] = prices[:, last_rows]
+        self._last_sizes[:, windows] = sizes[:, last_rows]
+        self._started[windows] = 1
+
+
+class _PrintStepper:
+    def __init__(self, task: Task, settings: Sequence[Setting]) -> None:
+        self._device = task.device
+        self._settings = settings
+        self._units = _units(task)
+
+    def advance(self, steps: Steps) -> None:
+        for setting in self._settings:
+            self._device.load(_BOOK).launch(
+                "printed",
+                steps.count,
+                size=steps.columns["size"],
+                side=steps.columns["side"],
+                offsets=self._device.array(steps.offsets),
+                units=self._units,
+                out=steps.values[setting.outputs[0]],
+                windows=len(self._units),
+                aggressor=setting.arguments["side"],
+            )

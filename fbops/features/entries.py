@@ -1,0 +1,120 @@
+"""Reads one entry of `[features]`: its kind, its options, and which arguments are swept."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from fbops.data.model import Kind
+from fbops.errors import FbopsError, SpecError, suggest
+from fbops.features.base import Arguments, FeatureKind
+from fbops.features.registry import KINDS, kind_class
+from fbops.spec.features import is_feature_name
+from fbops.spec.sweep import Axis, Knob, spell, sweep_axes
+from fbops.spec.windows import DAY_NS
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    kind_name: str
+    kind: FeatureKind
+    fixed: Arguments
+    swept: Mapping[str, str]
+    """For each other argument, the column of the variants that holds its value."""
+    axes: tuple[Axis, ...]
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return tuple(f"{self.name}_{part}" if part else self.name for part in self.kind.outputs())
+
+    def arguments(self, variant: Mapping[str, Any]) -> Arguments:
+        """The checked values for one variant."""
+        arguments = dict(self.fixed)
+        for knob in self.kind.knobs():
+            if column := self.swept.get(knob.name):
+                value = {knob.name: spell(variant[column], knob.kind)}
+                (axis,) = sweep_axes(f"features.{self.name}", value, [knob], "param")
+                arguments[knob.name] = axis.values[0]
+        try:
+            self.kind.check(arguments)
+        except ValueError as error:
+            raise SpecError(f"features.{self.name}: {error}") from None
+        return arguments
+
+    def options(self) -> dict[str, Any]:
+        return self.kind.model_dump(mode="json")
+
+    def identity(self) -> dict[str, Any]:
+        return {"kind": self.kind_name, **self.options(), **self.fixed, **self.swept}
+
+
+def read_entry(
+    name: str,
+    table: Mapping[str, Any],
+    data: Kind,
+    locate: Callable[[str], str],
+    stored_options: Mapping[str, Any] | None = None,
+) -> Entry:
+    """`stored_options` are the entry's `options()` from an earlier run, which replace its own."""
+    where = f"features.{name}"
+    kind_name = table["kind"]
+    if kind_name not in KINDS:
+        raise SpecError(f"{where}: unknown kind {kind_name!r}; {suggest(kind_name, KINDS)}")
+    model = kind_class(kind_name)
+    if data not in model.data_kinds:
+        needs, has = ("book data", "bars") if data == "bars" else ("bars", "book data")
+        raise SpecError(f"{where}: {kind_name} needs {needs}, and this engine runs on {has}")
+    options = {key: value for key, value in table.items() if key in model.model_fields}
+    try:
+        if stored_options is None:
+            kind = model.model_validate(options).resolved(locate)
+        else:
+            kind = model.model_validate(stored_options)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join([where, *map(str, first["loc"][:1])])
+        raise SpecError(f"{place}: {first['msg'].removeprefix('Value error, ')}") from None
+    except FbopsError as error:
+        raise type(error)(f"{where}: {error}") from None
+    if kind.every == 0:
+        raise SpecError(f"{where}.every: must be longer than zero")
+    if data == "bars" and kind.every and kind.every > DAY_NS and kind.every % DAY_NS:
+        raise SpecError(f"{where}.every: on bars, more than a day must be whole days")
+
+    given = {key: value for key, value in table.items() if key != "kind" and key not in options}
+    knobs = {knob.name: knob for knob in kind.knobs()}
+    for key in given:
+        if key not in knobs:
+            hint = suggest("every" if key == "timeframe" else key, [*knobs, *model.model_fields])
+            raise SpecError(f"{where}.{key}: unknown key; {hint}")
+    return _with_arguments(name, kind_name, kind, given, knobs)
+
+
+def _with_arguments(
+    name: str, kind_name: str, kind: FeatureKind, given: dict[str, Any], knobs: dict[str, Knob]
+) -> Entry:
+    swept = {key: value for key, value in given.items() if _names_a_param(value, knobs[key])}
+    own = {key: value for key, value in given.items() if key not in swept}
+    own_knobs = [knob for key, knob in knobs.items() if key not in swept]
+    fixed, axes = {}, []
+    for axis in sweep_axes(f"features.{name}", own, own_knobs, "param"):
+        value = own.get(axis.name)
+        # A list of one is still an axis, so that a sweep can be narrowed and keep its columns.
+        if isinstance(value, Mapping | list | tuple | range) or getattr(value, "ndim", 0):
+            axes.append(Axis(f"{name}_{axis.name}", axis.kind, "param", axis.values))
+            swept[axis.name] = axes[-1].column
+        else:
+            fixed[axis.name] = axis.values[0]
+    return Entry(name, kind_name, kind, fixed, swept, tuple(axes))
+
+
+def _names_a_param(value: object, knob: Knob) -> bool:
+    return knob.kind in ("int", "float") and is_feature_name(value) and value not in ("none", "off")
+
+
+def kind_key(kind: FeatureKind) -> str:
+    """Equal for kinds that compute the same, given the same inputs and arguments."""
+    return f"{type(kind).__qualname__}{json.dumps(kind.model_dump(mode='json'), sort_keys=True)}"

@@ -1,0 +1,78 @@
+"""Features of order flow: from a book, or from the order-flow columns of bars made from one."""
+
+from collections.abc import Sequence
+
+from fbops.data.model import Kind
+from fbops.features.base import Arguments, Derived, default_source
+from fbops.features.book import OrderFlow, check_levels, levels_knob
+from fbops.features.indicators import period_knob
+from fbops.features.series import KernelArguments, SeriesKind
+from fbops.spec.base import Duration
+from fbops.spec.sweep import Knob
+
+_VOLUMES = ("buy_volume", "sell_volume")
+
+
+class OrderFlowImbalance(SeriesKind):
+    data_kinds = ("book",)
+    kernel = "rolling_sum"
+
+    def knobs(self) -> Sequence[Knob]:
+        return (period_knob(1), levels_knob(1))
+
+    def inputs(self, data: Kind, arguments: Arguments) -> Sequence[Derived]:
+        return (Derived(OrderFlow(), {"levels": arguments["levels"]}),)
+
+    def check(self, arguments: Arguments) -> None:
+        check_levels(arguments)
+
+    def kernel_arguments(self, arguments: Arguments) -> KernelArguments:
+        period = arguments["period"]
+        return KernelArguments((period, period), ring_size=period)
+
+
+class TradeImbalance(SeriesKind):
+    kernel = "trade_imbalance"
+
+    def knobs(self) -> Sequence[Knob]:
+        return (period_knob(),)
+
+    def inputs(self, data: Kind, arguments: Arguments) -> Sequence[str]:
+        return _VOLUMES
+
+    def kernel_arguments(self, arguments: Arguments) -> KernelArguments:
+        return KernelArguments((arguments["period"],), ring_size=2 * arguments["period"])
+
+
+class Vpin(SeriesKind):
+    kernel = "vpin"
+
+    def knobs(self) -> Sequence[Knob]:
+        return (Knob("bucket", "float"), period_knob(50))
+
+    def inputs(self, data: Kind, arguments: Arguments) -> Sequence[str]:
+        return _VOLUMES
+
+    def check(self, arguments: Arguments) -> None:
+        if arguments["bucket"] <= 0:
+            raise ValueError(f"bucket must be a volume above zero, not {arguments['bucket']}")
+
+    def kernel_arguments(self, arguments: Arguments) -> KernelArguments:
+        period = arguments["period"]
+        return KernelArguments((period,), (arguments["bucket"],), period)
+
+
+class KyleLambda(SeriesKind):
+    kernel = "kyle_lambda"
+
+    # A print's row shows the book from before it, so row by row no volume would move the price.
+    every: Duration | None = 10**9
+
+    def knobs(self) -> Sequence[Knob]:
+        return (Knob("period", "int", 60, minimum=2),)
+
+    def inputs(self, data: Kind, arguments: Arguments) -> Sequence[str]:
+        return (*_VOLUMES, default_source(data))
+
+    def kernel_arguments(self, arguments: Arguments) -> KernelArguments:
+        return KernelArguments((arguments["period"],), ring_size=2 * arguments["period"])

@@ -1,0 +1,199 @@
+"""The indicators as kinds of feature: their arguments, inputs and outputs."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from fbops.data.model import Kind
+from fbops.features.base import Arguments, Derived, default_source
+from fbops.features.book import HighMid, LowMid, Mid
+from fbops.features.series import KernelArguments, SeriesKind
+from fbops.spec.sweep import REQUIRED, Knob
+
+
+def period_knob(default: Any = REQUIRED, name: str = "period") -> Knob:
+    return Knob(name, "int", default, minimum=1)
+
+
+class _OfOneSeries(SeriesKind):
+    source: str | None = None
+
+    def inputs(self, data: Kind, arguments: Arguments) -> Sequence[str]:
+        return (self.source or default_source(data),)
+
+
+class Ewm(_OfOneSeries):
+    kernel = "ewm"
+
+    def knobs(self) -> Sequence[Knob]:
+        return (Knob("alpha", "float", 0.1), Knob("min_periods", "int", 0, minimum=0))
+
+    def check(self, arguments: Arguments) -> None:
+        if not 0 < arguments["alpha"] <= 1:
+            raise ValueError(f"alpha must be above 0 and at most 1, not {arguments['alpha']}")
+
+    def kernel_arguments(self, arguments: Arguments) -> KernelArguments:
+        # pandas goes by way of the centre of mass, which can move alpha's last bit.
+        alpha = 1 / (1 + (1 - arguments["alpha"]) / arguments["alpha"])
+        return KernelArguments((arguments["min_periods"],), (alpha,))
+
+
+class _Smoothed(_OfOneSeries):
+    default_period: ClassVar[Any] = REQUIRED
+
+    def knobs(self) -> Sequence[Knob]:
+        return (period_knob(self.default_period),)
+
+    def kernel_arguments(self, arguments: Arguments) -> KernelArguments:
+        return KernelArguments((arguments["period"],))
+
+
+class Ema(_Smoothed):
+    kernel = "ema"
+
+
+class Rsi(_Smoothed):
+    kernel = "rsi"
+    default_period = 14
+
+
+class Macd(_OfOneSeries):
+    kernel = "macd"
+
+    def knobs(self) -> Sequence[Knob]:
+        return (period_knob(12, "fast"), period_knob(26, "slow"), period_knob(9, "signal"))
+
+    def outputs(self) -> Sequence[str]:
+        return ("", "signal", "histogram")
+
+    def kernel_arguments(self, arguments: Arguments) -> KernelArguments:
+        return KernelArguments((arguments["fast"], arguments["slow"], arguments["signal"]))
+
+
+class Cusum(_OfOneSeries):
+    kernel = "cusum"
+
+    def knobs(self) -> Sequence[Knob]:
+        return (Knob("threshold", "float", minimum=0), Knob("drift", "float", 0.0, minimum=0))
+
+    def outputs(self) -> Sequence[str]:
+        return ("", "up", "down")
+
+    def kernel_arguments(self, arguments: Arguments) -> KernelArguments:
+        return KernelArguments(real=(arguments["threshold"], arguments["drift"]))
+
+
+class _OfBars(SeriesKind):
+    """On books the bars are those of the mid: one for each tick of the clock, or each row."""
+
+    def knobs(self) -> Sequence[Knob]:
+        return (period_knob(14),)
+
+    def inputs(self, data: Kind, arguments: Arguments) -> Sequence[str | Derived]:
+        if data == "bars":
+            return ("high", "low", "close")
+        return tuple(Derived(kind, {}) for kind in (HighMid(), LowMid(), Mid()))
+
+    def kernel_arguments(self, arguments: Arguments) -> KernelArguments:
+        return KernelArguments((arguments["period"],))
+
+
+class Atr(_OfBars):
+    kernel = "atr"
+
+
+class Adx(_OfBars):
+    kernel = "adx"
+
+    def outputs(self) -> Sequence[str]:
+        return ("", "plus", "minus")
+
+
+class _Rolling(_OfOneSeries):
+    default_period: ClassVar[Any] = REQUIRED
+    default_ddof: ClassVar[int | None] = None
+    words_per_value: ClassVar[int] = 1
+
+    def knobs(self) -> Sequence[Knob]:
+        knobs = [period_knob(self.default_period), Knob("min_periods", "int", None, minimum=0)]
+        if self.default_ddof is not None:
+            knobs.append(Knob("ddof", "int", self.default_ddof, minimum=0))
+        return knobs
+
+    def check(self, arguments: Arguments) -> None:
+        least, period = arguments["min_periods"], arguments["period"]
+        if least is not None and least > period:
+            raise ValueError(f"min_periods, {least}, is more than the {period} values in view")
+
+    def kernel_arguments(self, arguments: Arguments) -> KernelArguments:
+        least, period = arguments["min_periods"], arguments["period"]
+        whole = (period, period if least is None else least, arguments.get("ddof", 0))
+        return KernelArguments(whole, (arguments.get("width", 0.0),), period * self.words_per_value)
+
+
+class RollingSum(_Rolling):
+    kernel = "rolling_sum"
+
+
+class RollingMean(_Rolling):
+    kernel = "rolling_mean"
+
+
+class RollingVar(_Rolling):
+    kernel = "rolling_var"
+    default_ddof = 1
+
+
+class RollingStd(_Rolling):
+    kernel = "rolling_std"
+    default_ddof = 1
+
+
+class RollingMin(_Rolling):
+    kernel = "rolling_min"
+    words_per_value = 2
+
+
+class RollingMax(_Rolling):
+    kernel = "rolling_max"
+    words_per_value = 2
+
+
+class PercentileRank(_Rolling):
+    kernel = "percentile_rank"
+
+
+class Zscore(_Rolling):
+    kernel = "zscore"
+    default_ddof = 1
+
+
+class Bollinger(_Rolling):
+    kernel = "bollinger"
+    default_period = 20
+    default_ddof = 0
+
+    def knobs(self) -> Sequence[Knob]:
+        return (*super().knobs(), Knob("width", "float", 2.0, minimum=0))
+
+    def outputs(self) -> Sequence[str]:
+        return ("", "upper", "lower")
+
+
+class _Lagged(_OfOneSeries):
+    def knobs(self) -> Sequence[Knob]:
+        return (period_knob(1),)
+
+    def kernel_arguments(self, arguments: Arguments) -> KernelArguments:
+        return KernelArguments((arguments["period"],), ring_size=arguments["period"])
+
+
+class Lag(_Lagged):
+    kernel = "lag"
+
+
+class Change(_Lagged):
+    kernel = "change"
+
+
+class Returns(_Lagged):
+    kernel = "returns"

@@ -1,0 +1,91 @@
+"""Launches an indicator of kernels/features/indicators.cu along many series at once."""
+
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fbops.features.base import Arguments, FeatureKind, Setting, Stepper, Steps, Task
+from fbops.runtime import Array, Device, Source
+
+INDICATORS = Source("features/indicators.cu")
+_GPU_LANES = 32
+_STATE_WORDS = 16
+_SETTING = np.dtype(
+    [
+        ("input", np.int64, 3),
+        ("output", np.int64, 3),
+        ("whole", np.int64, 3),
+        ("real", np.float64, 2),
+        ("ring_start", np.int64),
+        ("ring_size", np.int64),
+    ]
+)
+
+
+class KernelArguments(NamedTuple):
+    """As the indicator's struct documents them."""
+
+    whole: tuple[int, ...] = ()
+    real: tuple[float, ...] = ()
+    ring_size: int = 0
+    """Words of working memory for one series."""
+
+
+class SeriesKind(FeatureKind):
+    """A kind that is one indicator's kernel."""
+
+    kernel: ClassVar[str]
+
+    def kernel_arguments(self, arguments: Arguments) -> KernelArguments:
+        raise NotImplementedError
+
+    def bytes_per_window(self, arguments: Arguments) -> int:
+        return 8 * (_STATE_WORDS + self.kernel_arguments(arguments).ring_size)
+
+    def start(self, task: Task, settings: Sequence[Setting]) -> Stepper:
+        return SeriesStepper(self, settings, len(task.windows), task.device)
+
+
+class SeriesStepper:
+    def __init__(
+        self, kind: SeriesKind, settings: Sequence[Setting], series: int, device: Device
+    ) -> None:
+        table = np.zeros(len(settings), _SETTING)
+        for place, setting in enumerate(settings):
+            given = kind.kernel_arguments(setting.arguments)
+            for field, values in (
+                ("input", setting.inputs),
+                ("output", setting.outputs),
+                ("whole", given.whole),
+                ("real", given.real),
+            ):
+                table[field][place, : len(values)] = values
+            table["ring_size"][place] = given.ring_size
+        table["ring_start"] = np.cumsum(table["ring_size"]) - table["ring_size"]
+        self._kernel = kind.kernel
+        self._device = device
+        self._series = series
+        self._blocks = len(settings) * -(-series // (_GPU_LANES if device.name == "gpu" else 1))
+        self._settings = device.array(table)
+        self._states = device.xp.zeros((len(settings), series, _STATE_WORDS), np.uint64)
+        self._rings = device.xp.empty(series * sum(table["ring_size"].tolist()))
+
+    def advance(self, steps: Steps) -> None:
+        self.run(steps.values, steps.values, steps.offsets)
+
+    def run(self, inputs: Array, outputs: Array, offsets: NDArray[np.int64]) -> None:
+        """Both matrices have a row for each column, with the series end to end along it."""
+        self._device.load(INDICATORS).launch(
+            self._kernel,
+            self._blocks,
+            settings=self._settings,
+            inputs=inputs,
+            outputs=outputs,
+            offsets=self._device.array(offsets, np.int64),
+            states=self._states,
+            rings=self._rings,
+            series=self._series,
+            rows=int(offsets[-1]),
+        )
