@@ -1,0 +1,268 @@
+"""The functions of Python and of `math` that a strategy may call."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from fbops.compiler import arithmetic
+from fbops.compiler.containers import Containers, collect, is_sequence
+from fbops.compiler.values import (
+    NONE,
+    Const,
+    Items,
+    Refusal,
+    Scalar,
+    Stream,
+    Value,
+    describe,
+    integer,
+    is_number,
+    known_number,
+    real,
+    scalar,
+)
+
+_MOST_DIGITS = 22
+
+
+@dataclass(frozen=True)
+class Range(Value):
+    """A `range` with an end known only at run time."""
+
+    start: Scalar
+    stop: Scalar
+    step: int
+    noun = "a range with a run-time count, which only a `for` statement can use"
+
+
+def truth(lists: Containers, value: Value) -> Value:
+    if isinstance(value, Const) and isinstance(value.value, int | float | str | Mapping | None):
+        return Const(bool(value.value))
+    if is_sequence(value):
+        return Const(lists.length(value) > 0)
+    if not is_number(value):
+        raise Refusal(f"{describe(value)} is neither true nor false")
+    if scalar(value).kind is bool:
+        return value
+    return arithmetic.compare(lists.flow, "!=", value, Const(0))
+
+
+def invert(flag: Value) -> Value:
+    if isinstance(flag, Const):
+        return Const(not flag.value)
+    return Scalar(f"!{scalar(flag).code}", bool, 0, 1)
+
+
+def any_true(lists: Containers, values: Iterable[Value]) -> Value:
+    """Stops at the first true value, so the code for later ones may not run."""
+    flow = lists.flow
+    end = flow.label()
+    for value in values:
+        flow.jump(end, Const(True), when=truth(lists, value))
+        if not flow.reachable:
+            break
+    return flow.land(end, Const(False))
+
+
+def call_builtin(
+    lists: Containers, function: Any, args: Sequence[Value], keywords: Mapping[str, Value]
+) -> Value:
+    name = getattr(function, "__name__", type(function).__name__)
+    handler = next((each for known, each in _HANDLERS.items() if known is function), None)
+    if handler is None:
+        raise Refusal(
+            f"`{name}` cannot be called in a strategy; it can call Python functions written in the "
+            f"same subset, and {', '.join(known.__name__ for known in _HANDLERS)}"
+        )
+    try:
+        inspect.signature(handler).bind(lists, *args, **keywords)
+    except TypeError:
+        raise Refusal(f"these arguments of `{name}` are not supported") from None
+    numbers = [known_number(arg) for arg in args]
+    if function in _FOLDED and not keywords and None not in numbers:
+        try:
+            return Const(function(*numbers))
+        except (ArithmeticError, TypeError, ValueError):
+            pass  # It is a fault only if the line is reached.
+    return handler(lists, *args, **keywords)
+
+
+def _extreme(symbol: str, lists: Containers, first: Value, /, *others: Value) -> Value:
+    """As in Python, a later value wins only by comparing better, which a NaN never does."""
+    values = iter([first, *others]) if others else lists.iterate(first)
+    best = next(values, None)
+    if best is None:
+        raise Refusal("min() and max() need at least one value")
+    for value in values:
+        chosen = lists.flow.select(arithmetic.compare(lists.flow, symbol, value, best), value, best)
+        if isinstance(chosen, Scalar) and chosen.kind is int:
+            pick, a, b = min if symbol == "<" else max, scalar(best), scalar(value)
+            chosen = Scalar(chosen.code, int, pick(a.low, b.low), pick(a.high, b.high))
+        best = chosen
+    return best
+
+
+def _abs(lists: Containers, value: Value, /) -> Value:
+    def apply(number: Value) -> Value:
+        x = scalar(number)
+        if x.kind is float:
+            return lists.flow.let(f"fb::abs({x.code})", float)
+        x = integer(x, "this")
+        negated = scalar(arithmetic.negate(lists.flow, x))
+        code = f"{x.code} < 0 ? {negated.code} : {x.code}"
+        return lists.flow.let(code, int, 0, max(x.high, negated.high, 0))
+
+    return arithmetic.by_type(lists.flow, value, apply)
+
+
+def _to_int(rounding: str, lists: Containers, value: Value, /) -> Value:
+    """`rounding` is a C++ function. With none, the conversion itself rounds towards zero."""
+
+    def apply(number: Value) -> Value:
+        x = scalar(number)
+        if x.kind is not float:
+            return integer(x, "this")
+        cause = "a float that is not finite, or does not fit in 64 bits, cannot become an int"
+        lists.flow.fail_if(f"!py::fits_int({x.code})", cause)
+        return lists.flow.let(f"i64({rounding}({x.code}))", int)
+
+    return arithmetic.by_type(lists.flow, value, apply)
+
+
+def _round(lists: Containers, number: Value, ndigits: Value = NONE) -> Value:
+    if ndigits == NONE:
+        return _to_int("fb::rint", lists, number)
+    digits = known_number(ndigits)
+    if not isinstance(digits, int) or not 0 <= digits <= _MOST_DIGITS:
+        raise Refusal(f"the digits of round() must be a constant from 0 to {_MOST_DIGITS}")
+
+    def apply(x: Value) -> Value:
+        if scalar(x).kind is not float:
+            return integer(x, "this")
+        return lists.flow.let(f"py::round_to_scale({real(x).code}, 1e{digits:d})", float)
+
+    return arithmetic.by_type(lists.flow, number, apply)
+
+
+def _float(lists: Containers, value: Value, /) -> Value:
+    if not (isinstance(value, Const) and isinstance(value.value, str)):
+        return real(value)
+    try:
+        return Const(float(value.value))
+    except ValueError as error:
+        raise Refusal(str(error)) from None
+
+
+def _test(name: str, lists: Containers, value: Value, /) -> Value:
+    return lists.flow.let(f"{name}({real(value).code})", bool)
+
+
+def _sqrt(lists: Containers, value: Value, /) -> Value:
+    lists.flow.fail_if(f"{real(value).code} < 0.0", "the square root of a negative number")
+    return lists.flow.let(f"fb::sqrt({real(value).code})", float)
+
+
+def _log(lists: Containers, value: Value, /) -> Value:
+    lists.flow.fail_if(
+        f"{real(value).code} <= 0.0", "the logarithm of a number that is not positive"
+    )
+    return lists.flow.let(f"fb::log({real(value).code})", float)
+
+
+def _log1p(lists: Containers, value: Value, /) -> Value:
+    lists.flow.fail_if(f"{real(value).code} <= -1.0", "log1p of a number that is not above -1")
+    return lists.flow.let(f"fb::log1p({real(value).code})", float)
+
+
+def _exp(lists: Containers, value: Value, /) -> Value:
+    result = lists.flow.let(f"fb::exp({real(value).code})", float)
+    overflowed = f"py::isinf({result.code}) && fb::isfinite({real(value).code})"
+    lists.flow.fail_if(overflowed, "the result of exp is too large for a float")
+    return result
+
+
+def _copysign(lists: Containers, size: Value, sign: Value, /) -> Value:
+    return lists.flow.let(f"py::copysign({real(size).code}, {real(sign).code})", float)
+
+
+def _sum(lists: Containers, values: Value, /, start: Value = Const(0)) -> Value:  # noqa: B008
+    for value in lists.iterate(values):
+        start = arithmetic.binary(lists.flow, "+", start, value)
+    return start
+
+
+def _all(lists: Containers, values: Value, /) -> Value:
+    return invert(any_true(lists, (invert(truth(lists, each)) for each in lists.iterate(values))))
+
+
+def _range(
+    lists: Containers, first: Value, second: Value | None = None, step: Value = Const(1), /
+) -> Value:  # noqa: B008
+    ends = (Const(0), first) if second is None else (first, second)
+    start, stop, by = (integer(each, "an argument of range()") for each in (*ends, step))
+    if by.low != by.high or by.low == 0:
+        raise Refusal("the step of range() must be a constant other than zero")
+    if start.low == start.high and stop.low == stop.high:
+        return Const(range(start.low, stop.low, by.low))
+    return Range(start, stop, by.low)
+
+
+def _enumerate(lists: Containers, values: Value, /, start: Value = Const(0)) -> Value:  # noqa: B008
+    integer(start, "the start of enumerate()")
+    return Stream(
+        Items((arithmetic.binary(lists.flow, "+", start, Const(k)), item))
+        for k, item in enumerate(lists.iterate(values))
+    )
+
+
+def _zip(lists: Containers, /, *columns: Value, strict: Value = NONE) -> Value:
+    sized = {lists.length(column) for column in columns if not isinstance(column, Stream)}
+    if truth(lists, strict) != Const(False) and len(sized) > 1:
+        raise Refusal("zip(strict=True) is given lists of different lengths")
+    return Stream(map(Items, zip(*map(lists.iterate, columns), strict=False)))
+
+
+def _reversed(lists: Containers, values: Value, /) -> Value:
+    if isinstance(values, Const) and isinstance(values.value, range):
+        return Const(values.value[::-1])
+    return Stream(lists.get(values, Const(k)) for k in reversed(range(lists.length(values))))
+
+
+_FOLDED: dict[Any, Callable[..., Value]] = {
+    abs: _abs,
+    round: _round,
+    int: partial(_to_int, ""),
+    float: _float,
+    math.floor: partial(_to_int, "fb::floor"),
+    math.ceil: partial(_to_int, "fb::ceil"),
+    math.trunc: partial(_to_int, ""),
+    math.isnan: partial(_test, "fb::isnan"),
+    math.isinf: partial(_test, "py::isinf"),
+    math.isfinite: partial(_test, "fb::isfinite"),
+    math.fabs: lambda lists, value, /: _abs(lists, real(value)),
+    math.copysign: _copysign,
+    math.sqrt: _sqrt,
+}
+# exp and log are not folded, since the host's own differ in the last bit from one machine to the next.
+_HANDLERS: dict[Any, Callable[..., Value]] = {
+    min: partial(_extreme, "<"),
+    max: partial(_extreme, ">"),
+    bool: lambda lists, value, /: truth(lists, value),
+    len: lambda lists, value, /: Const(lists.length(value)),
+    sum: _sum,
+    any: lambda lists, values, /: any_true(lists, lists.iterate(values)),
+    all: _all,
+    range: _range,
+    enumerate: _enumerate,
+    zip: _zip,
+    reversed: _reversed,
+    list: lambda lists, values, /: lists.new_list(lists.iterate(values)),
+    tuple: lambda lists, values, /: collect(lists.iterate(values)),
+    **_FOLDED,
+    math.exp: _exp,
+    math.log: _log,
+    math.log1p: _log1p,
+}

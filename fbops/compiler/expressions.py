@@ -1,0 +1,310 @@
+"""Evaluating expressions: what is constant is computed now, and the rest becomes C++."""
+
+import ast
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from types import ModuleType
+
+from fbops.compiler import arithmetic
+from fbops.compiler.builtins import any_true, call_builtin, invert, truth
+from fbops.compiler.containers import Containers, collect, is_sequence, is_tuple
+from fbops.compiler.context import Context
+from fbops.compiler.scopes import Function, Scope, assigned_names
+from fbops.compiler.source import Definition, Place
+from fbops.compiler.values import (
+    NONE,
+    Array,
+    Choice,
+    Const,
+    Handle,
+    Local,
+    Refusal,
+    Stream,
+    Unusable,
+    Value,
+    constant,
+    describe,
+    integer,
+    known_number,
+)
+from fbops.errors import suggest
+
+MAX_EVALUATIONS = 200_000
+
+_NAMES = {
+    "Dict": "a dict", "DictComp": "a dict", "Set": "a set", "SetComp": "a set",
+    "JoinedStr": "an f-string", "Starred": "`*` here", "Delete": "`del`", "ClassDef": "`class`",
+    "ImportFrom": "`import`", "YieldFrom": "`yield`", "TryStar": "`try`",
+    "AsyncFunctionDef": "`async`", "Slice": "assigning to a slice",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class _Append(Value):
+    target: Local
+    noun = "a method"
+
+
+class Expressions(ABC):
+    def __init__(self, lists: Containers, context: Context) -> None:
+        self.flow = lists.flow
+        self.lists = lists
+        self.context = context
+        self._evaluations = 0
+
+    @abstractmethod
+    def assign(self, scope: Scope, target: ast.expr, value: Value) -> None: ...
+
+    @abstractmethod
+    def as_function(self, value: Value) -> Function | None: ...
+
+    @abstractmethod
+    def inline(
+        self, function: Function, args: Sequence[Value], keywords: Mapping[str, Value]
+    ) -> Value: ...
+
+    def visit(self, scope: Scope, node: ast.expr | ast.stmt) -> None:
+        """Note the line that faults and refusals will name."""
+        self.flow.place = Place(scope.file, node.lineno)
+        self._evaluations += 1
+        if self._evaluations > MAX_EVALUATIONS:
+            raise Refusal(f"the strategy is too large: over {MAX_EVALUATIONS:,} steps to translate")
+
+    def evaluate(self, scope: Scope, node: ast.expr, *, used: bool = True) -> Value:
+        outer = self.flow.place
+        self.visit(scope, node)
+        value = self._evaluate(scope, node)
+        if used and isinstance(value, Unusable):
+            raise Refusal(f"this value {value.reason}")
+        self.flow.place = outer
+        return value
+
+    def condition(self, scope: Scope, node: ast.expr) -> Value:
+        """The truth of an expression. Unlike its value, that has one type on every path."""
+        if not isinstance(node, ast.BoolOp):
+            return truth(self.lists, self.evaluate(scope, node))
+        flags = (self.condition(scope, each) for each in node.values)
+        if isinstance(node.op, ast.Or):
+            return any_true(self.lists, flags)
+        return invert(any_true(self.lists, map(invert, flags)))
+
+    def define(self, scope: Scope, node: Definition) -> Function:
+        args = node.args
+        positional = [*args.posonlyargs, *args.args]
+        pairs = chain(
+            zip(positional[len(positional) - len(args.defaults) :], args.defaults, strict=True),
+            zip(args.kwonlyargs, args.kw_defaults, strict=True),
+        )
+        defaults = {arg.arg: self.evaluate(scope, given) for arg, given in pairs if given}
+        return Function(node, scope.file, defaults, scope)
+
+    def binary(self, symbol: str, left: Value, right: Value) -> Value:
+        if symbol == "*" and is_sequence(right):
+            left, right = right, left
+        if not is_sequence(left) or any(map(_is_numpy, (left, right))):
+            return arithmetic.binary(self.flow, symbol, left, right)
+        times = known_number(right)
+        if symbol == "+" and is_sequence(right):
+            items: Iterator[Value] = chain(self.lists.iterate(left), self.lists.iterate(right))
+        elif symbol == "*" and isinstance(times, int):
+            repeats = range(times if self.lists.length(left) else 0)
+            items = (item for _ in repeats for item in self.lists.iterate(left))
+        else:
+            raise Refusal("a list can only be joined with `+`, or repeated by a constant with `*`")
+        return collect(items) if is_tuple(left) else self.lists.new_list(items)
+
+    def attribute(self, owner: Value, name: str) -> Value:
+        if isinstance(owner, Handle):
+            return self.context.attribute(owner, name)
+        if isinstance(owner, Local) and name == "append":
+            return _Append(owner)
+        if not isinstance(owner, Const):
+            raise Refusal(f"`.{name}` is not supported on {describe(owner)}")
+        try:
+            return constant(getattr(owner.value, name))
+        except AttributeError:
+            what = owner.value.__name__ if isinstance(owner.value, ModuleType) else describe(owner)
+            names = [each for each in dir(owner.value) if not each.startswith("_")]
+            raise Refusal(f"{what} has no `{name}`; {suggest(name, names)}") from None
+        except Exception as error:  # A property of the user's own.
+            raise Refusal(f"reading `.{name}` raised {error!r}") from None
+
+    def item(self, container: Value, index: Value) -> Value:
+        if container == Handle("features"):
+            return self.context.feature(index)
+        return self.lists.get(container, index)
+
+    def _evaluate(self, scope: Scope, node: ast.expr) -> Value:
+        def of(child: ast.expr) -> Value:
+            return self.evaluate(scope, child)
+
+        match node:
+            case ast.Constant(value):
+                return Const(value)
+            case ast.Name(name):
+                return scope.find(self.flow, name)
+            case ast.Attribute(owner, name):
+                return self.attribute(of(owner), name)
+            case ast.Subscript(container, ast.Slice(lower, upper, step)):
+                whole = of(container)
+                ends = (_slice_end(of(each)) if each else None for each in (lower, upper, step))
+                return self.lists.get(whole, Const(slice(*ends)))
+            case ast.Subscript(container, index):
+                return self.item(of(container), of(index))
+            case ast.BinOp(left, op, right):
+                return self.binary(arithmetic.SYMBOLS[type(op)], of(left), of(right))
+            case ast.UnaryOp(ast.Not(), operand):
+                return invert(self.condition(scope, operand))
+            case ast.UnaryOp(ast.USub(), operand):
+                return arithmetic.negate(self.flow, of(operand))
+            case ast.UnaryOp(ast.UAdd(), operand):
+                return arithmetic.binary(self.flow, "*", of(operand), Const(1))
+            case ast.UnaryOp(ast.Invert(), operand):
+                return arithmetic.binary(self.flow, "^", of(operand), Const(-1))
+            case ast.BoolOp():
+                return self._first_deciding(scope, node)
+            case ast.Compare():
+                return invert(any_true(self.lists, map(invert, self._comparisons(scope, node))))
+            case ast.IfExp(test, body, orelse):
+                chosen = self.condition(scope, test)
+                return self.flow.branch(chosen, lambda: of(body), lambda: of(orelse))
+            case ast.NamedExpr(target, given):
+                self.assign(scope, target, result := of(given))
+                return result
+            case ast.Tuple(elements):
+                return collect(self._spread(scope, elements))
+            case ast.List(elements):
+                return self.lists.new_list(self._spread(scope, elements))
+            case ast.ListComp():
+                return self.lists.new_list(self._comprehend(scope, node))
+            case ast.GeneratorExp():
+                return Stream(self._comprehend(scope, node))
+            case ast.Lambda():
+                return self.define(scope, node)
+            case ast.Call():
+                return self._call(scope, node)
+        raise unsupported(node)
+
+    def _spread(self, scope: Scope, nodes: Sequence[ast.expr]) -> Iterator[Value]:
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                yield from collect(self.lists.iterate(self.evaluate(scope, node.value))).items
+            else:
+                yield self.evaluate(scope, node)
+
+    def _first_deciding(self, scope: Scope, node: ast.BoolOp) -> Value:
+        end = self.flow.label()
+        for operand in node.values[:-1]:
+            value = self.evaluate(scope, operand)
+            flag = truth(self.lists, value)
+            self.flow.jump(end, value, when=flag if isinstance(node.op, ast.Or) else invert(flag))
+            if not self.flow.reachable:
+                return self.flow.land(end)
+        return self.flow.land(end, self.evaluate(scope, node.values[-1]))
+
+    def _comparisons(self, scope: Scope, node: ast.Compare) -> Iterator[Value]:
+        left = self.evaluate(scope, node.left)
+        for op, operand in zip(node.ops, node.comparators, strict=True):
+            right = self.evaluate(scope, operand)
+            if isinstance(op, ast.Is | ast.IsNot):
+                if NONE not in (left, right):
+                    raise Refusal("`is` can only compare with None; use `==`")
+                flag: Value = Const(left == right)
+            elif isinstance(op, ast.In | ast.NotIn):
+                flag = any_true(
+                    self.lists, (self._equal(left, x) for x in self.lists.iterate(right))
+                )
+            elif isinstance(op, ast.Eq | ast.NotEq):
+                flag = self._equal(left, right)
+            else:
+                flag = arithmetic.compare(self.flow, arithmetic.SYMBOLS[type(op)], left, right)
+            yield invert(flag) if isinstance(op, ast.IsNot | ast.NotIn | ast.NotEq) else flag
+            left = right
+
+    def _equal(self, left: Value, right: Value) -> Value:
+        if isinstance(right, Choice):
+            left, right = right, left
+        if isinstance(left, Choice) and isinstance(right, Const):
+            if not isinstance(right.value, str) or right.value not in left.names:
+                hint = suggest(str(right.value), left.names)
+                raise Refusal(f"{right.value!r} is not one of this param's choices; {hint}")
+            left, right = left.index, Const(left.names.index(right.value))
+        elif isinstance(left, Const) and isinstance(right, Const):
+            if not is_sequence(left) and not is_sequence(right):
+                return Const(bool(left.value == right.value))
+        return arithmetic.compare(self.flow, "==", left, right)
+
+    def _comprehend(self, scope: Scope, node: ast.ListComp | ast.GeneratorExp) -> Iterator[Value]:
+        if any(isinstance(each, ast.NamedExpr) for each in ast.walk(node)):
+            raise Refusal("`:=` is not supported inside a comprehension")
+        names = frozenset(chain(*map(assigned_names, node.generators)))
+        inner = Scope(names, scope.file, scope, scope.end)
+
+        def items(depth: int, source: Value) -> Iterator[Value]:
+            clause = node.generators[depth]
+            for item in self.lists.iterate(source):
+                self.visit(inner, node)
+                self.assign(inner, clause.target, item)
+                if not all(self._filter(inner, test) for test in clause.ifs):
+                    continue
+                if clause is node.generators[-1]:
+                    yield self.evaluate(inner, node.elt)
+                else:
+                    yield from items(
+                        depth + 1, self.evaluate(inner, node.generators[depth + 1].iter)
+                    )
+            if depth == 0:
+                inner.forget(self.flow)
+
+        return items(0, self.evaluate(scope, node.generators[0].iter))
+
+    def _filter(self, scope: Scope, test: ast.expr) -> bool:
+        flag = self.condition(scope, test)
+        if not isinstance(flag, Const):
+            raise Refusal("the `if` of a comprehension must be constant; use a `for` statement")
+        return bool(flag.value)
+
+    def _call(self, scope: Scope, node: ast.Call) -> Value:
+        callee = self.evaluate(scope, node.func)
+        if callee in (Const(print), Const(breakpoint)):
+            return NONE  # They are for stepping, and their arguments may be anything.
+        args = list(self._spread(scope, node.args))
+        if any(keyword.arg is None for keyword in node.keywords):
+            raise Refusal("`**` is not supported in a call")
+        keywords = {str(each.arg): self.evaluate(scope, each.value) for each in node.keywords}
+        if isinstance(callee, Handle) and callee.role == "method":
+            return self.context.call(callee.name, args, keywords)
+        if isinstance(callee, _Append) and len(args) == 1 and not keywords:
+            self.lists.fill(callee.target, [*self.lists.iterate(callee.target), *args])
+            return NONE
+        if function := self.as_function(callee):
+            return self.inline(function, args, keywords)
+        if not (isinstance(callee, Const) and callable(callee.value)):
+            raise Refusal(f"`{ast.unparse(node.func)}` is {describe(callee)}, and cannot be called")
+        owner = getattr(callee.value, "__self__", None)
+        if isinstance(owner, dict) and callee.value in (owner.keys, owner.values, owner.items):
+            return Const(tuple(callee.value()))
+        return call_builtin(self.lists, callee.value, args, keywords)
+
+
+def unsupported(node: ast.AST) -> Refusal:
+    name = type(node).__name__
+    return Refusal(f"{_NAMES.get(name, f'`{name.lower()}`')} is not supported in a strategy")
+
+
+def _is_numpy(value: Value) -> bool:
+    """Its `+` and `*` would work item by item."""
+    if isinstance(value, Array):
+        return not value.in_state
+    return isinstance(value, Const) and hasattr(value.value, "ndim")
+
+
+def _slice_end(value: Value) -> int | None:
+    if value == NONE:
+        return None
+    end = integer(value, "the end of a slice")
+    if end.low != end.high:
+        raise Refusal("the ends of a slice must be constants")
+    return end.low

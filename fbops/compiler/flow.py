@@ -1,0 +1,272 @@
+"""The C++ being written, and what each Python variable holds at the point reached.
+
+Every operation gets a new C++ variable, so Python's order of evaluation is the order of the lines.
+All control flow is a jump to a label. Where paths meet, a Python variable on which they disagree
+gets a new C++ variable, which each path assigns as it jumps; one on which they agree stays as it
+is, so constants stay constants.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+
+from fbops.compiler.api import Kind
+from fbops.compiler.source import Place
+from fbops.compiler.values import (
+    CPP_TYPE,
+    INT_MAX,
+    INT_MIN,
+    NONE,
+    Const,
+    Items,
+    Mixed,
+    Refusal,
+    Scalar,
+    Unusable,
+    Value,
+    as_mixed,
+    constant,
+    describe,
+    is_number,
+    scalar,
+)
+
+MAX_OPERATIONS = 20_000
+MAX_LOOP_STEPS = 1_000_000
+
+_UNSET = Unusable("is not set on every path to this line")
+
+Variables = dict[Hashable, Value]
+Copy = tuple[str, str]
+
+
+@dataclass
+class _Jump:
+    target: str
+    condition: str | None
+    variables: Variables
+    copies: list[Copy] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        body = "".join(f"{name} = {code}; " for name, code in self.copies) + f"goto {self.target};"
+        return body if self.condition is None else f"if ({self.condition}) {{ {body} }}"
+
+
+@dataclass(eq=False)
+class Label:
+    """A place further on. Each jump to it may bring a value."""
+
+    name: str
+    jumps: list[_Jump] = field(default_factory=list)
+
+
+class Flow:
+    def __init__(self, place: Place, leave: str) -> None:
+        self.place = place
+        self.variables: Variables = {}
+        self.reachable = True
+        self.faults: dict[str, int] = {}
+        self._leave = leave
+        self._lines: list[str | _Jump] = []
+        self._declared: list[tuple[str, Kind]] = []
+        self._serials = count()
+
+    def render(self) -> list[str]:
+        # Declarations come first, since C++ does not let a jump pass one.
+        declared = [f"{CPP_TYPE[kind]} {name} = 0;" for name, kind in self._declared]
+        return ["[[maybe_unused]] i32 steps = 0;", *declared, *map(str, self._lines)]
+
+    def serial(self) -> int:
+        return next(self._serials)
+
+    def emit(self, line: str | _Jump) -> None:
+        if max(len(self._lines), len(self._declared)) > MAX_OPERATIONS:
+            raise Refusal(
+                f"the strategy is too large: over {MAX_OPERATIONS:,} operations, "
+                "with its loops unrolled and its helpers inlined"
+            )
+        if self.reachable:
+            self._lines.append(line)
+
+    def let(self, code: str, kind: Kind, low: int = INT_MIN, high: int = INT_MAX) -> Scalar:
+        """Compute `code` now."""
+        variable = self._variable(kind, low, high)
+        self.emit(f"{variable.code} = {code};")
+        return variable
+
+    def fault_code(self, cause: str) -> int:
+        return self.faults.setdefault(f"{self.place.brief()}: {cause}", len(self.faults) + 1)
+
+    def fail_if(self, condition: str, cause: str) -> None:
+        self.leave_if(condition, f"fault = {self.fault_code(cause)}; ")
+
+    def leave_if(self, condition: str, first: str = "") -> None:
+        self.emit(f"if (FB_UNLIKELY({condition})) {{ {first}{self._leave} }}")
+
+    def label(self) -> Label:
+        return Label(f"L{self.serial()}")
+
+    def jump(self, label: Label, value: Value = NONE, *, when: Value = Const(True)) -> None:  # noqa: B008
+        """Go to `label` with `value`, if the bool `when` holds."""
+        if not self.reachable or when == Const(False):
+            return
+        condition = None if isinstance(when, Const) else scalar(when).code
+        jump = _Jump(label.name, condition, {**self.variables, label: value})
+        label.jumps.append(jump)
+        self.emit(jump)
+        self.reachable = condition is not None
+
+    def land(self, label: Label, value: Value = NONE) -> Value:
+        """Put `label` here, and return what the jumps brought. Falling through brings `value`."""
+        if not label.jumps:
+            return value
+        self.jump(label, value)
+        if self._lines[-1] is label.jumps[0] and len(label.jumps) == 1:
+            self._lines.pop()
+        else:
+            self._lines.append(f"{label.name}:;")
+        merged: Variables = {}
+        for key in {key: None for jump in label.jumps for key in jump.variables}:
+            values = [jump.variables.get(key, _UNSET) for jump in label.jumps]
+            fresh: set[str] = set()
+            merged[key] = self._blend(values, fresh)
+            for jump, brought in zip(label.jumps, values, strict=True):
+                jump.copies += _copies(merged[key], brought, fresh) or []
+        self.variables, self.reachable = merged, True
+        return merged.pop(label)
+
+    def branch(
+        self, condition: Value, then: Callable[[], Value], otherwise: Callable[[], Value]
+    ) -> Value:
+        """Run one of two pieces of code. With a constant bool the other is never looked at."""
+        if isinstance(condition, Const):
+            return then() if condition.value else otherwise()
+        if not self.reachable:
+            return NONE
+        other, end = self.label(), self.label()
+        self.jump(other, when=Scalar(f"!{scalar(condition).code}", bool))
+        self.jump(end, then())
+        self.land(other)
+        return self.land(end, otherwise())
+
+    def select(self, condition: Value, then: Value, otherwise: Value) -> Value:
+        """One of two values already computed, without a branch."""
+        if isinstance(condition, Const):
+            return then if condition.value else otherwise
+        fresh: set[str] = set()
+        chosen = self._blend([then, otherwise], fresh)
+        sides = (_copies(chosen, value, fresh) or [] for value in (then, otherwise))
+        for (name, first), (_, second) in zip(*sides, strict=True):
+            self.emit(f"{name} = {scalar(condition).code} ? {first} : {second};")
+        return chosen
+
+    def loop(self, body: Callable[[Label], None], exits: Sequence[Label]) -> None:
+        """Repeat `body` at run time until it jumps to the label that it is given, or an exit.
+
+        Which variables change from one pass to the next, and to what type, is found by trial: the
+        body is translated again until what reaches its end fits what was assumed at its start.
+        """
+        entry, lines, declared = self.variables, len(self._lines), len(self._declared)
+        seen = {key: [value] for key, value in entry.items()}
+        earlier_jumps = [len(label.jumps) for label in exits]
+        while True:
+            fresh: set[str] = set()
+            start = {key: self._blend(values, fresh, wide=True) for key, values in seen.items()}
+            for key, value in entry.items():
+                for name, code in _copies(start[key], value, fresh) or []:
+                    self.emit(f"{name} = {code};")
+            again, done = self.label(), self.label()
+            self.emit(f"{again.name}:;")
+            self.variables = dict(start)
+            body(done)
+            if not self.reachable:
+                break
+            copies = {key: _copies(start[key], self.variables[key], fresh) for key in start}
+            if misfits := [key for key, found in copies.items() if found is None]:
+                for key in misfits:
+                    seen[key].append(self.variables[key])
+                del self._lines[lines:], self._declared[declared:]
+                for label, kept in zip(exits, earlier_jumps, strict=True):
+                    del label.jumps[kept:]
+                continue
+            self._repeat(again, [copy for found in copies.values() for copy in found or []])
+            break
+        self.land(done)
+
+    def _repeat(self, start: Label, copies: list[Copy]) -> None:
+        cause = f"loops ran more than {MAX_LOOP_STEPS:,} times in one decision"
+        self.fail_if(f"++steps > {MAX_LOOP_STEPS}", cause)
+        # Through temporaries, since one variable may take another's old value.
+        held = "".join(f"auto next_{name} = {code}; " for name, code in copies)
+        self.emit(f"{{ {held}{''.join(f'{name} = next_{name}; ' for name, _ in copies)}}}")
+        self.emit(f"goto {start.name};")
+        self.reachable = False
+
+    def _variable(self, kind: Kind, low: int = INT_MIN, high: int = INT_MAX) -> Scalar:
+        name = f"v{self.serial()}"
+        self._declared.append((name, kind))
+        return Scalar(name, kind, 0, 1) if kind is bool else Scalar(name, kind, low, high)
+
+    def _blend(self, values: Sequence[Value], fresh: set[str], wide: bool = False) -> Value:
+        """A value that can hold any of `values`. The variables made for it are added to `fresh`."""
+        first = values[0]
+        if all(value is first or value == first for value in values):
+            return first
+        if all(map(is_number, values)):
+            return self._blend_numbers(values, fresh, wide)
+        rows = [row for row in map(_tuple_items, values) if row is not None]
+        if len(rows) == len(values):
+            if len(set(map(len, rows))) > 1:
+                return Unusable("has a length that depends on the path taken")
+            return Items(tuple(self._blend(each, fresh, wide) for each in zip(*rows, strict=True)))
+        for value in values:
+            if isinstance(value, Unusable):
+                return value
+        other = next(value for value in values if value != first)
+        return Unusable(
+            f"is {describe(first)} on one path and {describe(other)} on another; "
+            "only numbers, and tuples of them, can differ between paths"
+        )
+
+    def _blend_numbers(self, values: Sequence[Value], fresh: set[str], wide: bool) -> Value:
+        def variable(kind: Kind, parts: Sequence[Scalar] = ()) -> Scalar:
+            limits = (min(p.low for p in parts), max(p.high for p in parts)) if parts else ()
+            made = self._variable(kind, *(() if wide else limits))
+            fresh.add(made.code)
+            return made
+
+        kinds = {scalar(value).kind for value in values}
+        if float not in kinds:
+            return variable(bool if kinds == {bool} else int, [scalar(v) for v in values])
+        if kinds == {float} and not any(isinstance(value, Mixed) for value in values):
+            return variable(float)
+        whole = variable(int, [as_mixed(value).integer for value in values])
+        return Mixed(variable(bool), whole, variable(float))
+
+
+def _tuple_items(value: Value) -> tuple[Value, ...] | None:
+    if isinstance(value, Const) and type(value.value) is tuple:
+        return tuple(map(constant, value.value))
+    return value.items if isinstance(value, Items) else None
+
+
+def _copies(target: Value, value: Value, fresh: set[str]) -> list[Copy] | None:
+    """The assignments that put `value` in a blend, or None if the blend cannot hold it."""
+    if isinstance(target, Scalar) and target.code in fresh:
+        if not is_number(value) or isinstance(value, Mixed):
+            return None
+        source = scalar(value)
+        fits = source.kind is target.kind or (source.kind, target.kind) == (bool, int)
+        return [(target.code, source.code)] if fits else None
+    if isinstance(target, Mixed) and target.real.code in fresh:
+        if not is_number(value):
+            return None
+        parts = zip(vars(target).values(), vars(as_mixed(value)).values(), strict=True)
+        return [(part.code, source.code) for part, source in parts]
+    if isinstance(target, Items) and (fresh or target is not value):
+        items = _tuple_items(value)
+        if items is None or len(items) != len(target.items):
+            return None
+        found = [_copies(*pair, fresh) for pair in zip(target.items, items, strict=True)]
+        return None if None in found else [copy for each in found for copy in each or []]
+    return [] if target is value or target == value or isinstance(target, Unusable) else None

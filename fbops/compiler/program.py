@@ -1,0 +1,126 @@
+"""A translated strategy: C++, and all that an engine needs to run it without the user's files."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fbops.compiler.state import Datasets, Field, initial_record, state_table
+from fbops.errors import DataError, SpecError, suggest
+from fbops.spec.sweep import REQUIRED, Knob
+
+HEADER = "generated/strategy.cuh"
+"""The name under which a kernel includes `Program.cpp`."""
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    cpp: str = field(repr=False)
+    python_source: str = field(repr=False)
+    knobs: tuple[Knob, ...]
+    choices: Mapping[str, tuple[str, ...]]
+    fields: tuple[Field, ...]
+    datasets: Datasets
+    orders: int
+    uses: frozenset[str]
+    """The attributes and methods of `ctx` that it can reach."""
+    largest_arguments: Mapping[str, int]
+    """A bound on each int passed to `ctx`, by `method.param`: how deep in the book it reads."""
+    features: tuple[str, ...]
+    feature_params: tuple[str, ...]
+    faults: tuple[str, ...] = field(repr=False)
+    words: tuple[int, ...] = field(repr=False)
+
+    @cached_property
+    def digest(self) -> str:
+        """Of all that decides a result. Comments, layout and the names of variables do not."""
+        state = [[each.name, each.initial] for each in self.fields]
+        names = [knob.name for knob in self.knobs]
+        parts = [self.cpp, self.words, state, names, self.choices, self.features, self.datasets]
+        return hashlib.sha256(json.dumps([*parts, self.orders]).encode()).hexdigest()
+
+    @property
+    def param_dtype(self) -> np.dtype[np.void]:
+        layout = [
+            (knob.name, "f8" if knob.kind == "float" else "i8")
+            for knob in self.knobs
+            if knob.name not in self.feature_params
+        ]
+        return np.dtype(layout or [("_unused", "i8")])
+
+    @property
+    def state_dtype(self) -> np.dtype[np.void]:
+        return self.initial_state.dtype
+
+    @property
+    def initial_state(self) -> NDArray[np.void]:
+        """One record, with no dimensions."""
+        return initial_record(self.fields)
+
+    @property
+    def constants(self) -> NDArray[np.int64]:
+        return np.array(self.words or [0], np.int64)
+
+    def params(self, variants: pa.Table) -> NDArray[np.void]:
+        """A `user::Params` for each variant. It refuses a name that is not among the choices."""
+        records = np.zeros(variants.num_rows, self.param_dtype)
+        for name in (knob.name for knob in self.knobs if knob.name not in self.feature_params):
+            column = variants[name]
+            if names := self.choices.get(name):
+                places = pc.index_in(column.cast(pa.string()), pa.array(names))
+                if places.null_count:
+                    wrong = column.filter(places.is_null())[0].as_py()
+                    raise SpecError(f"params.{name}: unknown {wrong!r}; {suggest(wrong, names)}")
+                column = places
+            records[name] = column.to_numpy()
+        return records
+
+    def describe_fault(self, code: int) -> str:
+        return self.faults[code - 1]
+
+    def state_tables(self, states: NDArray[np.void]) -> dict[str, pa.Table]:
+        """The strategy's own datasets, sorted by `backtest`: a place in the flattened `states`."""
+        flat = states.reshape(-1)
+        return {name: state_table(each, self.fields, flat) for name, each in self.datasets.items()}
+
+    def to_stored(self) -> dict[str, bytes]:
+        """Files for a run to keep, by name."""
+        plain = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        plain |= {
+            "knobs": [
+                [knob.name, knob.kind] + ([] if knob.default is REQUIRED else [knob.default])
+                for knob in self.knobs
+            ],
+            "fields": [[each.name, each.initial] for each in self.fields],
+            "uses": sorted(self.uses),
+        }
+        source = plain.pop("python_source")
+        return {"strategy.json": json.dumps(plain).encode(), "strategy.py": source.encode()}
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, bytes]) -> Self:
+        try:
+            plain = json.loads(stored["strategy.json"])
+            for name in ("features", "feature_params", "faults", "words"):
+                plain[name] = tuple(plain[name])
+            plain |= {
+                "python_source": stored["strategy.py"].decode(),
+                "knobs": tuple(
+                    Knob(*(tuple(part) if isinstance(part, list) else part for part in knob))  # type: ignore[arg-type]
+                    for knob in plain["knobs"]
+                ),
+                "choices": {name: tuple(names) for name, names in plain["choices"].items()},
+                "fields": tuple(Field(*each) for each in plain["fields"]),
+                "uses": frozenset(plain["uses"]),
+            }
+            return cls(**plain)
+        except (KeyError, TypeError, ValueError) as error:
+            raise DataError(f"the run's stored strategy.json is damaged: {error!r}") from None
