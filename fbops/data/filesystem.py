@@ -11,7 +11,7 @@ import re
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -95,10 +95,22 @@ def list_folder(path: str) -> list[str]:
     return sorted(entry.base_name for entry in _entries(path))
 
 
-def _entries(path: str) -> list[pafs.FileInfo]:
+def file_sizes(folder: str, paths: Iterable[str]) -> dict[str, int]:
+    """Of those of `paths` that exist, all below `folder`. On S3 one listing gives them all."""
+    if not is_remote(folder):
+        return {path: os.path.getsize(path) for path in paths if os.path.isfile(path)}
+    found = {_S3 + entry.path: entry.size for entry in _entries(folder, recursive=True)}
+    return {path: found[path] for path in paths if path in found}
+
+
+def _entries(path: str, recursive: bool = False) -> list[pafs.FileInfo]:
     with reading(path):
         filesystem, name = filesystem_of(path)
-        return list(filesystem.get_file_info(pafs.FileSelector(name, allow_not_found=True)))
+        return list(
+            filesystem.get_file_info(
+                pafs.FileSelector(name, allow_not_found=True, recursive=recursive)
+            )
+        )
 
 
 def expand(pattern: str) -> list[str]:

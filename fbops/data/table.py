@@ -22,7 +22,7 @@ from fbops.data.compression import first_bytes
 from fbops.data.filesystem import open_file
 from fbops.data.json_lines import json_blocks, json_names
 from fbops.data.text import Line, cell_blocks, clean, find_layout, text_blocks
-from fbops.data.times import parse_times
+from fbops.data.times import local_to_utc, parse_times
 from fbops.errors import DataError, suggest
 
 _BLOCK_ROWS = 1 << 15
@@ -72,8 +72,8 @@ class Table(_Named):
     def column(self, name: str) -> pa.Array:
         return self.columns[name if name in self.columns else self.find(name)]
 
-    def take(self, rows: NDArray[Any]) -> "Table":
-        """By position or by mask."""
+    def take(self, rows: NDArray[Any] | slice) -> "Table":
+        """By positions, by a mask or by a slice."""
         index = np.arange(self.rows)[rows]
         columns = {name: column.take(index) for name, column in self.columns.items()}
         return replace(self, columns=columns, places=self.places[index])
@@ -165,6 +165,11 @@ class Table(_Named):
             column = pc.binary_join_element_wise(*halves, " ")
         with self._placing(name):
             return parse_times(column, tz, unit, format, day_first, self.decimal_mark)
+
+    def localised(self, name: str, wall_clock: NDArray[np.int64], tz: str) -> NDArray[np.int64]:
+        """UTC from the local times that were worked out from this column."""
+        with self._placing(name):
+            return local_to_utc(wall_clock, tz, self.column(name))
 
     def values(self, name: str) -> list[Any]:
         """Python values. Text that reads as a number or a truth value becomes one."""

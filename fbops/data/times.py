@@ -109,10 +109,10 @@ def _from_text(column: pa.Array, tz: str, day_first: bool | None) -> NDArray[np.
 
 def date_order(column: pa.Array) -> bool | None:
     """Whether dates such as 01/02/2024 put the day first, if any of them shows it."""
+    if not is_text(column) or not re.match(_YEAR_LAST, (column[0].as_py() or "").strip()):
+        return None
     found = pc.extract_regex(column, r"^\s*(?P<a>\d{1,2})(?P<mark>[-/.])(?P<b>\d{1,2})[-/.]\d{4}")
     found = found.drop_null()
-    if len(found) == 0:
-        return None
     first, second = (pc.max(found.field(name).cast(pa.int8())).as_py() for name in "ab")
     if max(first, second) > 12:
         return bool(first > 12)
@@ -159,9 +159,7 @@ def _from_stamps(stamps: pa.Array, written: pa.Array, tz: str) -> NDArray[np.int
     return times if stamps.type.tz else local_to_utc(times, tz, written)
 
 
-def local_to_utc(
-    wall_clock: NDArray[np.int64], tz: str, written: pa.Array | None = None
-) -> NDArray[np.int64]:
+def local_to_utc(wall_clock: NDArray[np.int64], tz: str, written: pa.Array) -> NDArray[np.int64]:
     """The hour that repeats when clocks go back is told apart by the order of the rows."""
     if tz == "UTC":
         return wall_clock
@@ -171,7 +169,6 @@ def local_to_utc(
         return local.tz_localize(tz, ambiguous=ambiguous, nonexistent="NaT")
 
     local = pd.DatetimeIndex(wall_clock.view("M8[ns]"))
-    written = pa.array(local) if written is None else written
     try:
         times = localised("infer")
     except ValueError:

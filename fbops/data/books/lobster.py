@@ -1,0 +1,116 @@
+"""LOBSTER's pairs of files: line n of the book shows the state after line n of the messages.
+
+Neither has a header. Times are seconds after midnight in New York, on the date in the file's
+name; prices are dollars times 10,000; a message's direction is that of the resting order.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fbops.data import filesystem
+from fbops.data.batch import Batch
+from fbops.data.books import levels
+from fbops.data.model import LEVELS, NO_PRICE, PRICE_SCALE
+from fbops.data.table import Table, TableFile, open_table
+from fbops.errors import DataError
+
+_NAME = re.compile(r"(.+)_(\d{4}-\d\d-\d\d)_\d+_\d+_(message|orderbook)_\d+(?=\D|$)", re.I)
+_VISIBLE, _HIDDEN, _AUCTION, _HALT = 4, 5, 6, 7
+_EMPTY_LEVEL = 9_999_999_999
+_NANOS_PER_UNIT = PRICE_SCALE // 10_000
+
+
+def find_pair(path: str) -> tuple[str, str] | None:
+    """The message and book files, given either; None for a file of another format."""
+    folder, name = os.path.split(path)
+    if not (own := _NAME.match(name)):
+        return None
+    is_messages = own[3].casefold() == "message"
+    wanted = own[0][: own.start(3)] + ("orderbook" if is_messages else "message")
+    wanted += own[0][own.end(3) :]
+    others = [
+        other
+        for other in filesystem.list_folder(folder or ".")
+        if (found := _NAME.match(other)) and found[0].casefold() == wanted.casefold()
+    ]
+    if not others:
+        raise DataError(f"{path}: a LOBSTER file needs its other half, {wanted}.csv, beside it")
+    other = os.path.join(folder, min(others, key=lambda n: n[len(wanted) :] != name[own.end() :]))
+    return (path, other) if is_messages else (other, path)
+
+
+def read_pair(messages_path: str, book_path: str) -> Iterator[Batch]:
+    name = _NAME.match(os.path.basename(messages_path))
+    assert name is not None
+    try:
+        midnight = int(np.datetime64(name[2], "s").astype(np.int64)) * 10**9
+    except ValueError:
+        raise DataError(f"{messages_path}: {name[2]} in its name is not a date") from None
+    messages, book = open_table(messages_path), open_table(book_path)
+    _check_width(messages, len(messages.names) >= 6, "a LOBSTER message file has 6")
+    _check_width(book, len(book.names) % 4 == 0, "a LOBSTER book has 4 for each level")
+    depth = min(len(book.names) // 4, LEVELS)
+    converter = levels.PrintsFirst(depth)
+    for events, states in _in_step(messages, book, depth):
+        rows = levels.book_rows(_prints(events, midnight) | _levels(states), depth)
+        rows, lines = converter.convert(rows, events.places)
+        yield Batch("book", name[1], "XNAS", rows, lines, depth=depth)
+
+
+def _in_step(messages: TableFile, book: TableFile, depth: int) -> Iterator[tuple[Table, Table]]:
+    """Blocks of the two files, cut to the same rows."""
+    streams = (messages.blocks(messages.names[:6]), book.blocks(book.names[: 4 * depth]))
+    events, states = (next(stream, None) for stream in streams)
+    while events and states:
+        count = min(events.rows, states.rows)
+        yield events.take(slice(count)), states.take(slice(count))
+        events, states = (
+            table.take(slice(count, None)) if table.rows > count else next(stream, None)
+            for table, stream in zip((events, states), streams, strict=True)
+        )
+    if longer := events or states:
+        shorter = book if events else messages
+        raise longer.error(0, None, f"{shorter.source} ends before this line; the two must match")
+
+
+def _check_width(file: TableFile, is_right: bool, rule: str) -> None:
+    if not is_right:
+        raise DataError(f"{file.source}: {len(file.names)} columns; {rule}")
+
+
+def _prints(table: Table, midnight: int) -> dict[str, NDArray[Any]]:
+    time, kind, _, size, price, direction = table.names
+    seconds = table.numbers(time)
+    table.refuse_any((seconds < 0) | (seconds > 86_400), time, "is not a second of the day")
+    wall_clock = midnight + np.rint(seconds * 1e9).astype(np.int64)
+    kinds, directions = table.integers(kind), table.integers(direction)
+    table.refuse_any((kinds < 1) | (kinds > _HALT), kind, "is not an event type, 1 to 7")
+    has_side = np.isin(kinds, (_VISIBLE, _HIDDEN))
+    table.refuse_any(has_side & (np.abs(directions) != 1), direction, "is not 1 or -1")
+    return {
+        "ts_recv": table.localised(time, wall_clock, "America/New_York"),
+        "price": _prices(table, price),
+        "size": levels.sizes(table, size, has_side | (kinds == _AUCTION)),
+        "side": -directions * has_side,
+    }
+
+
+def _levels(table: Table) -> dict[str, NDArray[Any]]:
+    columns: dict[str, NDArray[Any]] = {}
+    names = {}
+    for place, (price, size) in enumerate(zip(table.names[::2], table.names[1::2], strict=True)):
+        name = f"{('ask', 'bid')[place % 2]}_px_{place // 2:02d}"
+        columns[name], names[name] = _prices(table, price), price
+        columns[name.replace("px", "sz")] = levels.sizes(table, size, columns[name] != NO_PRICE)
+    levels.check_order(table, columns, names)
+    return columns
+
+
+def _prices(table: Table, name: str) -> NDArray[np.int64]:
+    units = table.integers(name)
+    return np.where(np.abs(units) >= _EMPTY_LEVEL, NO_PRICE, units * _NANOS_PER_UNIT)

@@ -1,0 +1,94 @@
+"""What a file or a dataset holds, and what is odd about it. Nothing is written."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from fbops.data.batch import Batch
+from fbops.data.books import lobster
+from fbops.data.dataset import is_dataset, open_dataset
+from fbops.data.model import NO_PRICE
+from fbops.data.sources import open_book
+from fbops.data.times import iso
+from fbops.spec.data import Data
+
+
+def inspect_path(path: str, data: Data | None = None) -> dict[str, Any]:
+    """JSON: path, kind, format, rows, first_ts, last_ts, instruments and faults."""
+    options = (data or Data()).reading_options()
+    if is_dataset(path):
+        report = _inspect_dataset(path)
+    elif pair := lobster.find_pair(path):
+        report = _inspect_book("LOBSTER", lobster.read_pair(*pair))
+    elif book := open_book(path, path, options):
+        report = _inspect_book(*book)
+    else:
+        from fbops.data.bars import inspect_bars
+
+        report = inspect_bars(path, options)
+    for name in ("first_ts", "last_ts"):
+        report[name] = None if report[name] is None else iso(report[name])
+    return {"path": path, **report}
+
+
+def _instruments(rows: Counter[tuple[str, str]]) -> list[dict[str, Any]]:
+    return [{"symbol": s, "venue": v, "rows": count} for (s, v), count in sorted(rows.items())]
+
+
+def _inspect_dataset(path: str) -> dict[str, Any]:
+    parts = open_dataset(path)
+    rows: Counter[tuple[str, str]] = Counter()
+    for part in parts:
+        rows[part.symbol, part.venue] += part.rows
+    return {
+        "kind": "book" if any(part.kind == "book" for part in parts) else "bars",
+        "format": "fbops dataset",
+        "rows": rows.total(),
+        "first_ts": min((part.first_ts for part in parts), default=None),
+        "last_ts": max((part.last_ts for part in parts), default=None),
+        "instruments": _instruments(rows),
+        "faults": {},
+    }
+
+
+def _inspect_book(format: str, batches: Iterable[Batch]) -> dict[str, Any]:
+    rows: Counter[tuple[str, str]] = Counter()
+    faults: Counter[str] = Counter()
+    latest: dict[tuple[str, str], int] = {}
+    first_ts, last_ts, depth, prints = None, None, 0, 0
+    for batch in batches:
+        book, clock = (batch.symbol, batch.venue), batch.rows["ts_recv"]
+        # A record that shows the book after its print has become two rows.
+        is_record = np.append(batch.places[1:] != batch.places[:-1], True)
+        rows[book] += int(is_record.sum())
+        earliest, newest = int(clock.min()), int(clock.max())
+        first_ts = earliest if first_ts is None else min(first_ts, earliest)
+        last_ts = newest if last_ts is None else max(last_ts, newest)
+        depth = max(depth, batch.depth)
+
+        bid, ask = batch.rows["bid_px_00"], batch.rows["ask_px_00"]
+        two_sided = (bid != NO_PRICE) & (batch.rows["bid_sz_00"] > 0)
+        two_sided &= (ask != NO_PRICE) & (batch.rows["ask_sz_00"] > 0)
+        printed = (batch.rows["size"] > 0) & (batch.rows["price"] != NO_PRICE)
+        prints += int(printed.sum())
+        found = {
+            "clock_steps_back": np.diff(clock, prepend=latest.get(book, clock[0])) < 0,
+            "crossed_rows": is_record & two_sided & (bid >= ask),
+            "one_sided_rows": is_record & ~two_sided,
+            "prints_without_side": printed & (batch.rows["side"] == 0),
+        }
+        faults.update({name: int(mask.sum()) for name, mask in found.items()})
+        latest[book] = int(clock[-1])
+    return {
+        "kind": "book",
+        "format": format,
+        "rows": rows.total(),
+        "first_ts": first_ts,
+        "last_ts": last_ts,
+        "depth": depth,
+        "prints": prints,
+        "instruments": _instruments(rows),
+        "faults": dict(+faults),
+    }
