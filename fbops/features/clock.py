@@ -25,7 +25,7 @@ _MERGES = ("first", "final", "max", "min", "sum")
 
 
 class Latest:
-    """For each target, the last source element before it in its window, in this chunk or earlier."""
+    """For each target, the last source element before it, in this chunk or an earlier one."""
 
     def __init__(
         self,

@@ -15,6 +15,13 @@ from fbops.spec.features import is_feature_name
 from fbops.spec.sweep import Axis, Knob, spell, sweep_axes
 from fbops.spec.windows import DAY_NS
 
+_OTHER_WORDS = {
+    "timeframe": "every",
+    **dict.fromkeys(("window", "length", "span"), "period"),
+    **dict.fromkeys(("input", "column", "of"), "source"),
+}
+"""What other tools call a key."""
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -88,7 +95,7 @@ def read_entry(
     knobs = {knob.name: knob for knob in kind.knobs()}
     for key in given:
         if key not in knobs:
-            hint = suggest("every" if key == "timeframe" else key, [*knobs, *model.model_fields])
+            hint = suggest(_OTHER_WORDS.get(key, key), [*knobs, *model.model_fields])
             raise SpecError(f"{where}.{key}: unknown key; {hint}")
     return _with_arguments(name, kind_name, kind, given, knobs)
 

@@ -4,39 +4,22 @@ import hashlib
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
 from pydantic import Field, InstanceOf
 
 from fbops.data.model import NEVER, Window
 from fbops.errors import SpecError, suggest
 from fbops.features.base import FeatureKind, Setting, Stepper, Steps, Task
 from fbops.features.clock import ALIGN
+from fbops.features.signal_tables import Histories, History, read_histories
 from fbops.runtime import Array
 from fbops.spec.signals import Signals
 
 _LOG = logging.getLogger("fbops")
-
-
-class History(NamedTuple):
-    """One signal for one symbol, in the order in which it became known."""
-
-    known_at: NDArray[np.int64]
-    values: NDArray[np.float64]
-
-    def cut(self, first_ts: int, last_ts: int) -> "History":
-        """The values that can be the latest at some time in this span, ends included."""
-        start, stop = np.searchsorted(self.known_at, [first_ts, last_ts], side="right")
-        kept = slice(max(start - 1, 0), stop)
-        return History(self.known_at[kept], self.values[kept])
-
-
-Histories = Mapping[str, Mapping[str | None, History]]
-"""By signal and symbol. A signal that holds for every symbol has the one key None."""
 _NO_HISTORY = History(np.zeros(0, np.int64), np.zeros(0))
 
 
@@ -55,11 +38,7 @@ class SignalSet:
         longest_delay: int,
         stored: bytes | None,
     ) -> Self:
-        from fbops.features.signal_tables import histories_from_parquet, read_histories
-
-        histories = (
-            read_histories(signals, locate) if stored is None else histories_from_parquet(stored)
-        )
+        histories = read_histories(signals, locate) if stored is None else _from_parquet(stored)
         max_age = signals.max_age
         if not isinstance(max_age, dict):
             max_age = {} if max_age is None else dict.fromkeys(histories, max_age)
@@ -128,6 +107,15 @@ class SignalSet:
     def _span(self, windows: Sequence[Window]) -> tuple[int, int]:
         first = min(_first_ts(window) for window in windows)
         return first - self.longest_delay, max(window.last_ts for window in windows)
+
+
+def _from_parquet(content: bytes) -> Histories:
+    table = pq.read_table(pa.BufferReader(content))
+    histories: dict[str, dict[str | None, History]] = {}
+    for name, symbol, known_at, values in zip(*table.columns, strict=True):
+        history = History(known_at.values.to_numpy(), values.values.to_numpy())
+        histories.setdefault(name.as_py(), {})[symbol.as_py()] = history
+    return histories
 
 
 def _first_ts(window: Window) -> int:

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, field_serializer, field_validator, model_validator
 
 from fbops.spec.base import Duration, Section
+from fbops.spec.windows import TimeZone
 
 
 class Signals(Section):
@@ -20,8 +21,12 @@ class Signals(Section):
     """The column with the time from which a row may be seen."""
     symbol: str | None = None
     """The column with each row's symbol. Default: `symbol` where there is one."""
-    tz: str = "UTC"
+    tz: TimeZone = "UTC"
     """The zone of times that have none."""
+    time_unit: Literal["s", "ms", "us", "ns"] | None = None
+    """Of times given as numbers. Default: told from their size."""
+    day_first: bool | None = None
+    """How to read 01/02/2024, where no date in the file shows it."""
     max_age: Duration | dict[str, Duration] | None = None
     """How long a value stays in view, for all signals or by name. Default: until the next."""
 

@@ -1,0 +1,126 @@
+"""Lays the series that an array function is given end to end, and its results out the same way."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fbops.errors import DataError
+from fbops.runtime import Array, Device, device_of
+
+
+@dataclass(frozen=True)
+class Packed:
+    device: Device
+    values: Array
+    """float64[inputs, rows]."""
+    offsets: NDArray[np.int64]
+    unpack: Callable[[Array], Any]
+    """Gives one result the shape, type and labels of the first input."""
+
+
+def pack(where: str, inputs: Mapping[str, Any], lengths: Any) -> Packed:
+    """`where` names the function in errors."""
+    leaves = [part for x in inputs.values() for part in (x if _is_ragged(x) else [x])]
+    device = device_of(*leaves)
+    flats, shapes = zip(
+        *(_flatten(f"{where}: {name}", x, device) for name, x in inputs.items()), strict=True
+    )
+    if any(shape != shapes[0] for shape in shapes):
+        raise DataError(f"{where}: {', '.join(inputs)} must have the same shape")
+    template, shape = next(iter(inputs.values())), shapes[0]
+    if isinstance(shape, list):
+        own_lengths = shape
+    else:
+        own_lengths = [shape[0]] * (shape[1] if len(shape) == 2 else 1)
+    if lengths is None:
+        lengths = np.array(own_lengths, np.int64)
+    elif isinstance(shape, list) or len(shape) == 2:
+        raise DataError(f"{where}: lengths cuts one flat array into series, and this is not one")
+    else:
+        lengths = _checked_lengths(where, lengths, shape[0])
+    offsets = np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths)])
+
+    def unpack(result: Array) -> Any:
+        if isinstance(shape, list):
+            spans = zip(template, offsets[:-1].tolist(), offsets[1:].tolist(), strict=True)
+            return [_labelled(like, result[start:stop], device) for like, start, stop in spans]
+        return _labelled(template, result.reshape(shape[::-1]).T, device)
+
+    values = flats[0][None] if len(flats) == 1 else device.xp.stack(flats)
+    return Packed(device, values, offsets, unpack)
+
+
+def _is_ragged(x: Any) -> bool:
+    return isinstance(x, list | tuple) and len(x) > 0 and hasattr(x[0], "__len__")
+
+
+def _flatten(where: str, x: Any, device: Device) -> tuple[Array, tuple[int, ...] | list[int]]:
+    """The series end to end, with the shape of `x` or else the length of each."""
+    if _is_ragged(x):
+        parts = [_floats(where, part, device, (1,)) for part in x]
+        return device.xp.concatenate(parts), [len(part) for part in parts]
+    values = _floats(where, x, device, (1, 2))
+    return values.reshape(-1), values.shape[::-1]
+
+
+def _floats(where: str, x: Any, device: Device, dimensions: Sequence[int]) -> Array:
+    """With a row for each series."""
+    dtypes = (
+        x.dtypes if hasattr(x, "columns") and hasattr(x, "dtypes") else [getattr(x, "dtype", None)]
+    )
+    if wrong := [dtype for dtype in dtypes if getattr(dtype, "kind", "f") in "mMc"]:
+        raise DataError(f"{where} must hold real numbers, not {wrong[0]}")
+    try:
+        if _library(x) == "pandas":
+            x = x.to_numpy(np.float64, na_value=np.nan)
+        elif isinstance(x, np.ma.MaskedArray):
+            x = x.astype(np.float64).filled(np.nan)
+        if isinstance(x, np.ndarray | device.xp.ndarray):
+            values, found = device.array(x.T, np.float64), x.ndim
+        else:
+            values = device.array(device.array(x, np.float64).T)
+            found = values.ndim if hasattr(x, "__len__") or hasattr(x, "__dlpack__") else 0
+    except (TypeError, ValueError) as error:
+        raise DataError(f"{where} must hold numbers ({error})") from None
+    if found not in dimensions:
+        raise DataError(
+            f"{where} must be a series, or a column for each; it has {found} dimensions"
+        )
+    return values
+
+
+def _checked_lengths(where: str, lengths: Any, rows: int) -> NDArray[np.int64]:
+    device = device_of(lengths)
+    counts = device.host(device.array(lengths))
+    if counts.ndim != 1 or (counts.size and counts.dtype.kind not in "iu") or (counts < 0).any():
+        raise DataError(f"{where}: lengths must be whole numbers, none below zero")
+    if (total := sum(counts.tolist())) != rows:
+        raise DataError(f"{where}: lengths add up to {total:,}, and there are {rows:,} values")
+    return counts.astype(np.int64)
+
+
+def _library(x: Any) -> str:
+    """That of its class or a base class, for pandas and cuDF."""
+    homes = {base.__module__.partition(".")[0] for base in type(x).__mro__}
+    return next((name for name in ("cudf", "pandas") if name in homes), "")
+
+
+def _labelled(like: Any, values: Array, device: Device) -> Any:
+    library = _library(like) if hasattr(like, "iloc") else ""
+    if library == "pandas":
+        import pandas as pd
+
+        values = device.host(values)
+        if values.ndim == 1:
+            return pd.Series(values, like.index, name=like.name, copy=False)
+        return pd.DataFrame(values, like.index, like.columns, copy=False)
+    if library == "cudf":
+        from fbops.runtime.gpu import frame_like, series_like
+
+        if values.ndim == 1:
+            return series_like(like, values).rename(like.name)
+        return frame_like(like, dict(zip(like.columns, values.T, strict=True)))
+    return values
