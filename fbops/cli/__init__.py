@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from fbops._version import __version__
+from fbops.cli import data
 from fbops.errors import FbopsError
 
 app = typer.Typer(
@@ -34,6 +35,8 @@ def _options(
 
 
 # Commands, in the order that --help lists them.
+app.command()(data.inspect)
+app.command()(data.ingest)
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
 """What a reader yields: some rows of one instrument, on their way into a dataset."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,10 @@ class Batch:
     """What `places` counts."""
     depth: int = 0
     bar_ns: int = 0
+    faults: Mapping[str, int] = field(default_factory=dict)
+    """Oddities that the reader let through, counted by name."""
+    notes: Sequence[str] = ()
+    """What the reader assumed or left out, for the user to see."""
 
 
 def pack(columns: Mapping[str, NDArray[Any]]) -> Rows:

@@ -14,12 +14,13 @@ import json
 import re
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fbops.data import filesystem
+from fbops.data.lock import locked
 from fbops.data.merge import Holdings, Sourced, new_stretches, part_batches, widest_first
 from fbops.data.model import Part, RowGroup
 from fbops.data.times import iso
@@ -40,7 +41,8 @@ class Catalog:
     """By kind, symbol, venue and time."""
     sizes: dict[str, int] = field(default_factory=dict)
     """Of each part's file, by its path."""
-    fingerprints: set[str] = field(default_factory=set)
+    sources: dict[str, list[str]] = field(default_factory=dict)
+    """The notes made on reading each source, by its fingerprint."""
 
 
 def is_dataset(path: str) -> bool:
@@ -67,7 +69,7 @@ def read_catalog(path: str) -> Catalog:
         if version == FORMAT_VERSION:
             parts = [_stored_part(path, entry) for entry in stored["parts"]]
             sizes = {f"{path}/{entry['path']}": entry["bytes"] for entry in stored["parts"]}
-            fingerprints = set(stored["fingerprints"])
+            sources = dict(stored["sources"])
     except (KeyError, TypeError, ValueError) as error:
         raise DataError(f"{file}: the catalog is corrupt ({error!r})") from None
     if version != FORMAT_VERSION:
@@ -80,7 +82,7 @@ def read_catalog(path: str) -> Catalog:
         if found.get(part_path) != size:
             state = "has changed since it was written" if part_path in found else "is missing"
             raise DataError(f"{part_path}: this part {state}; restore it, or ingest afresh")
-    return Catalog(parts, sizes, fingerprints)
+    return Catalog(parts, sizes, sources)
 
 
 def _stored_part(root: str, entry: dict[str, Any]) -> Part:
@@ -112,7 +114,7 @@ def _write_catalog(root: str, catalog: Catalog, staging: str) -> None:
     ]
     stored = {
         "format_version": FORMAT_VERSION,
-        "fingerprints": sorted(catalog.fingerprints),
+        "sources": catalog.sources,
         "parts": entries,
     }
     filesystem.write_bytes(json.dumps(stored).encode() + b"\n", f"{root}/{_CATALOG}", staging)
@@ -154,10 +156,13 @@ def staging_folder(root: str) -> Iterator[str]:
 
 
 def commit(
-    root: str, staging: str, staged: Iterable[Sourced], fingerprints: Iterable[str] = ()
-) -> tuple[list[Part], list[Part]]:
-    """Add all the new rows of the staged parts, or none. Returns all parts, and those added."""
-    with filesystem.locked(f"{root}/_lock"):
+    root: str,
+    staging: str,
+    staged: Iterable[Sourced],
+    sources: Mapping[str, list[str]] | None = None,
+) -> tuple[Catalog, list[Part]]:
+    """Add all the new rows of the staged parts, or none. Returns the parts added too."""
+    with locked(f"{root}/_lock"):
         catalog = read_catalog(root)
         _undo_pending(root, catalog)
         holdings = Holdings((part, f"the dataset {root}") for part in catalog.parts)
@@ -180,13 +185,13 @@ def commit(
                 part.path: replace(part, path=f"{root}/{targets[part.path]}") for part in added
             }
             catalog.parts = [placed.get(part.path, part) for part in holdings.parts()]
-            catalog.fingerprints.update(fingerprints)
+            catalog.sources |= sources or {}
             _write_catalog(root, catalog, staging)
         except BaseException:
             _undo_pending(root, read_catalog(root))
             raise
         filesystem.remove(f"{root}/{_PENDING}")
-    return catalog.parts, list(placed.values())
+    return catalog, list(placed.values())
 
 
 def _new_parts(part: Part, origin: str, held: Sequence[Sourced], staging: str) -> list[Part]:

@@ -6,10 +6,7 @@ so a path is always safe to store or print.
 
 import glob
 import os
-import random
 import re
-import threading
-import time
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -25,8 +22,6 @@ from fbops.errors import DataError
 
 _S3 = "s3://"
 _S3_SETTINGS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_PROFILE")
-_CLAIM_RENEWAL_S = 10
-_CLAIM_LIFE_S = 120
 
 
 def is_remote(path: str) -> bool:
@@ -92,18 +87,18 @@ def list_folder(path: str) -> list[str]:
     """The sorted names in a folder; none if it is missing."""
     if not is_remote(path):
         return sorted(os.listdir(path)) if os.path.isdir(path) else []
-    return sorted(entry.base_name for entry in _entries(path))
+    return sorted(entry.base_name for entry in entries(path))
 
 
 def file_sizes(folder: str, paths: Iterable[str]) -> dict[str, int]:
     """Of those of `paths` that exist, all below `folder`. On S3 one listing gives them all."""
     if not is_remote(folder):
         return {path: os.path.getsize(path) for path in paths if os.path.isfile(path)}
-    found = {_S3 + entry.path: entry.size for entry in _entries(folder, recursive=True)}
+    found = {_S3 + entry.path: entry.size for entry in entries(folder, recursive=True)}
     return {path: found[path] for path in paths if path in found}
 
 
-def _entries(path: str, recursive: bool = False) -> list[pafs.FileInfo]:
+def entries(path: str, recursive: bool = False) -> list[pafs.FileInfo]:
     with reading(path):
         filesystem, name = filesystem_of(path)
         return list(
@@ -134,7 +129,7 @@ def _matches(folder: str, steps: list[str]) -> Iterator[str]:
         return
     if steps[0] == "**":
         yield from _matches(folder, steps[1:])
-    for entry in _entries(folder):
+    for entry in entries(folder):
         path, is_file = f"{folder}/{entry.base_name}", entry.type == pafs.FileType.File
         if steps[0] == "**" and not is_file:
             yield from _matches(path, steps)
@@ -211,42 +206,3 @@ def remove(path: str) -> None:
     filesystem, name = filesystem_of(path)
     with suppress(FileNotFoundError):
         (filesystem.delete_dir if is_folder(path) else filesystem.delete_file)(os.fsencode(name))
-
-
-@contextmanager
-def locked(path: str) -> Iterator[None]:
-    """Wait for, then hold, the lock named `path`. A holder that dies loses it."""
-    if not is_remote(path):
-        from filelock import FileLock
-
-        make_folder(os.path.dirname(path))
-        with FileLock(path):
-            yield
-        return
-    claim = f"{path}/{uuid.uuid4().hex}"
-    released = threading.Event()
-
-    def renew() -> None:
-        while not released.wait(_CLAIM_RENEWAL_S):
-            write_bytes(b"", claim)
-
-    renewer = threading.Thread(target=renew, daemon=True)
-    try:
-        while not _claim_alone(path, claim):
-            remove(claim)
-            time.sleep(random.SystemRandom().uniform(0.05, 1))
-        renewer.start()
-        yield
-    finally:
-        released.set()
-        if renewer.is_alive():
-            renewer.join()
-        remove(claim)
-
-
-def _claim_alone(folder: str, claim: str) -> bool:
-    """S3 lists an object as soon as it is written, so of two claimants at least one sees both."""
-    write_bytes(b"", claim)
-    stamps = {entry.base_name: entry.mtime.timestamp() for entry in _entries(folder)}
-    now = stamps.pop(os.path.basename(claim))
-    return all(now - stamp > _CLAIM_LIFE_S for stamp in stamps.values())

@@ -1,14 +1,15 @@
 """Raw files in, parts out. Each source is read by one call of `map`, so files go in parallel."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from fbops.data import filesystem
 from fbops.data.batch import Batch
-from fbops.data.dataset import commit, is_dataset, open_dataset, read_catalog, staging_folder
+from fbops.data.dataset import Catalog, commit, is_dataset, read_catalog, staging_folder
 from fbops.data.merge import Holdings, Sourced, new_stretches, part_batches, widest_first
 from fbops.data.model import Part
 from fbops.data.sources import Source, find_sources, read_source
@@ -17,6 +18,8 @@ from fbops.errors import DataError
 from fbops.spec.data import Data
 
 Map = Callable[[Callable[[Any], Any], list[Any]], Iterable[Any]]
+_Staged = tuple[list[Part], list[str]]
+"""One source's parts, and the notes on reading it."""
 
 
 @dataclass(frozen=True)
@@ -27,22 +30,23 @@ class Ingested:
     files: int
     known_files: int
     """Those that were in the dataset already, and were not read again."""
+    notes: list[str]
+    """What the readers assumed or let through."""
 
 
 def ingest(sources: Sequence[Any], out: str, data: Data | None = None, map: Map = map) -> Ingested:
     """Add files, patterns, folders, datasets and DataFrames to the dataset `out`: all or none."""
     options, out = (data or Data()).reading_options(), filesystem.absolute(out)
     found = find_sources(sources, options, avoid=out)
-    catalog = read_catalog(out)
-    new = [source for source in found if source.fingerprint not in catalog.fingerprints]
+    catalog, added = read_catalog(out), list[Part]()
+    new = [source for source in found if source.fingerprint not in catalog.sources]
+    if new:
+        with staging_folder(out) as staging:
+            read = list(map(partial(_stage, staging=staging, options=options), new))
+            catalog, added = _commit(out, staging, new, read)
     files, new_files = (sum(len(source.inputs) for source in group) for group in (found, new))
-    if not new:
-        return Ingested(catalog.parts, [], files, files)
-    with staging_folder(out) as staging:
-        written = map(partial(_stage, staging=staging, options=options), new)
-        staged = [(p, s.label) for s, parts in zip(new, written, strict=True) for p in parts]
-        parts, added = commit(out, staging, staged, [source.fingerprint for source in new])
-    return Ingested(parts, added, files, files - new_files)
+    notes = [note for source in found for note in _notes(source, catalog)]
+    return Ingested(catalog.parts, added, files, files - new_files, notes)
 
 
 def ingest_batches(batches: Iterable[Batch], out: str, origin: str = "the rows") -> list[Part]:
@@ -50,56 +54,98 @@ def ingest_batches(batches: Iterable[Batch], out: str, origin: str = "the rows")
     out = filesystem.absolute(out)
     with staging_folder(out) as staging:
         staged = [(part, origin) for part in write_parts(batches, staging, origin)]
-        return commit(out, staging, staged)[0]
+        return commit(out, staging, staged)[0].parts
 
 
-def _stage(source: Source, staging: str, options: Data) -> list[Part]:
-    return write_parts(read_source(source, options), staging, source.label, options.clamp_clock)
+def _stage(source: Source, staging: str, options: Data) -> _Staged:
+    notes: dict[str, None] = {}
+    faults: Counter[str] = Counter()
+
+    def batches() -> Iterator[Batch]:
+        for batch in read_source(source, options):
+            if batch.notes or batch.faults:
+                notes.update(dict.fromkeys(batch.notes))
+                faults.update(batch.faults)
+            yield batch
+
+    parts = write_parts(batches(), staging, source.label, options.clamp_clock)
+    if faults:
+        counts = (f"{name.replace('_', ' ')} {count:,}" for name, count in faults.items())
+        notes[f"faults: {', '.join(counts)}"] = None
+    return parts, list(notes) if parts else ["no rows"]
 
 
-def load_parts(sources: Sequence[Any], cache_dir: str, data: Data, map: Map = map) -> list[Part]:
+def _commit(
+    out: str, staging: str, sources: Sequence[Source], read: Sequence[_Staged]
+) -> tuple[Catalog, list[Part]]:
+    staged, notes = [], {}
+    for source, (parts, own_notes) in zip(sources, read, strict=True):
+        notes[source.fingerprint] = own_notes
+        staged += [(part, source.label) for part in parts]
+    return commit(out, staging, staged, notes)
+
+
+def _notes(source: Source, catalog: Catalog) -> list[str]:
+    return [f"{source.label}: {note}" for note in catalog.sources.get(source.fingerprint, ())]
+
+
+def load_parts(
+    sources: Sequence[Any],
+    cache_dir: str,
+    data: Data,
+    map: Map = map,
+    note: Callable[[str], object] = lambda note: None,
+) -> list[Part]:
     """The parts of datasets and raw sources together, by symbol, venue and time.
 
     Each raw source is cached as a dataset of its own, so an edited file is never in conflict with
-    its former self.
+    its former self. `note` hears what the readers assumed or let through, cached or not.
     """
     options, cache_dir = data.reading_options(), filesystem.absolute(cache_dir)
     found = find_sources(sources, options, avoid=cache_dir)
-    parts_of = [
-        open_dataset(source.label)
+    catalogs = [
+        read_catalog(filesystem.absolute(source.label))
         if source.layout == "dataset"
         else _cached(f"{cache_dir}/{source.fingerprint}")
         for source in found
     ]
-    missing = [place for place, parts in enumerate(parts_of) if parts is None]
-    if missing:
-        read = partial(_cache_source, cache_dir=cache_dir, options=options)
-        for place, parts in zip(missing, map(read, [found[p] for p in missing]), strict=True):
-            parts_of[place] = parts
+    missing = [source for source, catalog in zip(found, catalogs, strict=True) if catalog is None]
+    read = partial(_cache_source, cache_dir=cache_dir, options=options)
+    fresh = iter(list(map(read, missing)) if missing else ())
 
+    sourced = []
+    for source, cached in zip(found, catalogs, strict=True):
+        catalog = cached or next(fresh)
+        sourced += [(part, source.label) for part in catalog.parts]
+        for text in _notes(source, catalog):
+            note(text)
+    if not sourced:
+        raise DataError(f"{', '.join(source.label for source in found[:3])}: no rows")
     holdings = Holdings()
-    sourced = [(p, s.label) for s, parts in zip(found, parts_of, strict=True) for p in parts or ()]
     for part, origin in widest_first(sourced):
         for new in _beyond(part, origin, holdings.overlapping(part), cache_dir):
             holdings.add(new, origin)
-    if not (parts := holdings.parts()):
-        raise DataError(f"{', '.join(source.label for source in found[:3])}: no rows")
-    return parts
+    return holdings.parts()
 
 
-def _cached(folder: str) -> list[Part] | None:
+def _cached(folder: str) -> Catalog | None:
     try:
-        return open_dataset(folder) if is_dataset(folder) else None
+        return read_catalog(folder) if is_dataset(folder) else None
     except DataError:
         filesystem.remove(folder)
         return None
 
 
-def _cache_source(source: Source, cache_dir: str, options: Data) -> list[Part]:
+def cached_parts(folder: str) -> list[Part] | None:
+    """Of a dataset that can be made again. None if it is missing or damaged."""
+    catalog = _cached(folder)
+    return catalog.parts if catalog else None
+
+
+def _cache_source(source: Source, cache_dir: str, options: Data) -> Catalog:
     folder = f"{cache_dir}/{source.fingerprint}"
     with staging_folder(folder) as staging:
-        staged = [(part, source.label) for part in _stage(source, staging, options)]
-        return commit(folder, staging, staged)[0]
+        return _commit(folder, staging, [source], [_stage(source, staging, options)])[0]
 
 
 def _beyond(part: Part, origin: str, held: Sequence[Sourced], cache_dir: str) -> list[Part]:
@@ -108,11 +154,12 @@ def _beyond(part: Part, origin: str, held: Sequence[Sourced], cache_dir: str) ->
         return [part]
     identity = repr((part.symbol, part.venue, part.digest, [other.digest for other, _ in held]))
     folder = f"{cache_dir}/{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
-    if (parts := _cached(folder)) is not None:
+    if (parts := cached_parts(folder)) is not None:
         return parts
     stretches = new_stretches(part, origin, held)
     if stretches == [range(part.rows)]:
         return [part]
     with staging_folder(folder) as staging:
         written = [write_parts(part_batches(part, rows), staging, origin) for rows in stretches]
-        return commit(folder, staging, [(new, origin) for parts in written for new in parts])[0]
+        staged = [(new, origin) for parts in written for new in parts]
+        return commit(folder, staging, staged)[0].parts

@@ -93,7 +93,9 @@ def read_rows(part: Part, start: int, stop: int, columns: Sequence[str] | None =
     with open_file(part.path) as file:
         try:
             groups = range(first, last + 1)
-            table = pq.ParquetFile(file).read_row_groups(groups, names, use_threads=False)
+            table = pq.ParquetFile(file, page_checksum_verification=True).read_row_groups(
+                groups, names, use_threads=False
+            )
         except (OSError, pa.ArrowException) as error:
             raise DataError(f"{part.path}: the part is corrupt ({error})") from None
     table = table.slice(start - (ends[first - 1] if first else 0), stop - start)

@@ -346,6 +346,10 @@ def read_table(source: Any, label: str = "DataFrame", expect: Collection[str] = 
     if not blocks:
         empty = dict.fromkeys(filter(None, file.names), pa.array([], pa.string()))
         return Table(file.source, empty, np.empty(0, np.int64))
+    return join_blocks(blocks)
+
+
+def join_blocks(blocks: Sequence[Table]) -> Table:
     columns = {name: _joined([b.columns[name] for b in blocks]) for name in blocks[0].names}
     return replace(blocks[0], columns=columns, places=np.concatenate([b.places for b in blocks]))
 

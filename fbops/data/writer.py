@@ -260,6 +260,7 @@ class _Draft:
             write_statistics=[CLOCK[part.kind], "symbol", "venue"],
             write_batch_size=16_384,
             data_page_size=1 << 17,
+            write_page_checksum=True,
             store_schema=False,
         )
         self.file.write_table(table, row_group_size=GROUP_ROWS)

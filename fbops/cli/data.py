@@ -1,0 +1,162 @@
+"""`fbops inspect` and `fbops ingest`."""
+
+import json
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fbops.errors import InputError, SpecError
+
+if TYPE_CHECKING:
+    from fbops.spec.data import Data
+
+_LISTED_INSTRUMENTS = 12
+
+
+def _text(help: str, metavar: str) -> Any:
+    return typer.Option(help=help, metavar=metavar, show_default=False)
+
+
+Files = Annotated[
+    list[str], typer.Argument(metavar="FILE...", help="Files, patterns, folders or s3:// URLs.")
+]
+Columns = Annotated[
+    list[str] | None,
+    _text("The file's name for a column, as ts_recv=time or bid_px=b1,b2. Repeat it.", "NAME=OWN"),
+]
+Symbol = Annotated[str | None, _text("For a file that does not name its instrument.", "NAME")]
+Venue = Annotated[str | None, _text("For a file that does not name its venue.", "NAME")]
+Zone = Annotated[str | None, _text("The zone of times that have none. Default: UTC.", "ZONE")]
+TimeUnit = Annotated[str | None, _text("Of times given as numbers.", "s|ms|us|ns")]
+DayFirst = Annotated[
+    bool | None, typer.Option("--day-first/--month-first", help="How to read 01/02/2024.")
+]
+Decimal = Annotated[str | None, _text("The decimal mark.", ".|,")]
+Snapshot = Annotated[
+    str | None, _text("Which book a row with a print shows.", "before_print|after_print")
+]
+Stamp = Annotated[str | None, _text("Which end of a bar its time gives.", "open|close")]
+BarLength = Annotated[str | None, _text("The length of the file's bars, as 5min.", "DURATION")]
+
+
+def inspect(
+    files: Files,
+    as_json: Annotated[bool, typer.Option("--json", help="One JSON object a line.")] = False,
+    column: Columns = None,
+    symbol: Symbol = None,
+    venue: Venue = None,
+    tz: Zone = None,
+    time_unit: TimeUnit = None,
+    day_first: DayFirst = None,
+    decimal: Decimal = None,
+    snapshot: Snapshot = None,
+    stamp: Stamp = None,
+    bar_length: BarLength = None,
+) -> None:
+    """Show each file's format, rows, instruments, time span and faults."""
+    data = _data_section(locals())
+    from fbops.data.inspect import inspect_path
+    from fbops.data.sources import find_paths
+
+    refused = False
+    for path in dict.fromkeys(find_paths(files)):
+        try:
+            report = inspect_path(path, data)
+        except InputError as error:
+            typer.echo(f"error: {error}", err=True)
+            refused = True
+        else:
+            typer.echo(json.dumps(report) if as_json else _described(report))
+    if refused:
+        raise typer.Exit(InputError.exit_status)
+
+
+def ingest(
+    files: Files,
+    out: Annotated[str, _text("The dataset to make or add to.", "DIR")],
+    clamp_clock: Annotated[
+        bool, typer.Option("--clamp-clock", help="Hold a clock that steps back, not refuse it.")
+    ] = False,
+    workers: Annotated[int | None, typer.Option(min=1, help="Files read at once.")] = None,
+    scheduler: Annotated[str | None, _text("Read on this Dask cluster.", "ADDRESS")] = None,
+    column: Columns = None,
+    symbol: Symbol = None,
+    venue: Venue = None,
+    tz: Zone = None,
+    time_unit: TimeUnit = None,
+    day_first: DayFirst = None,
+    decimal: Decimal = None,
+    snapshot: Snapshot = None,
+    stamp: Stamp = None,
+    bar_length: BarLength = None,
+) -> None:
+    """Add files to a Parquet dataset. Rows that it holds already are not added again."""
+    data = _data_section(locals())
+    from fbops.pipeline import api
+
+    keys = data.model_dump(exclude_defaults=True)
+    done = api.ingest(files, out, scheduler=scheduler, workers=workers, **keys)
+    for note in done.notes:
+        typer.echo(f"note: {note}", err=True)
+    known = f" ({done.known_files:,} ingested before)" if done.known_files else ""
+    added, held = (sum(part.rows for part in parts) for parts in (done.added, done.parts))
+    books = {(part.symbol, part.venue) for part in done.parts}
+    typer.echo(f"Added {_counted(added, 'row')} from {_counted(done.files, 'file')}{known}.")
+    typer.echo(f"{out} holds {_counted(held, 'row')} of {_counted(len(books), 'instrument')}.")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _data_section(arguments: dict[str, Any]) -> "Data":
+    """Each option stands for the key of `[data]` that has its name."""
+    from pydantic import ValidationError
+
+    from fbops.spec.data import Data
+
+    given = {key: value for key, value in arguments.items() if value is not None}
+    keys = {key: value for key, value in given.items() if key in Data.model_fields}
+    keys["bars"] = {"stamp": given.get("stamp"), "length": given.get("bar_length")}
+    keys["columns"] = {}
+    for pair in given.get("column", ()):
+        name, _, own = pair.partition("=")
+        if not own:
+            raise SpecError(f"--column {pair}: expected NAME=OWN, such as ts_recv=time")
+        keys["columns"][name] = own.split(",") if name.endswith(("_px", "_sz")) else own
+    try:
+        return Data.model_validate(keys)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = next(step for step in first["loc"] if step != "bars")
+        flag = "bar-length" if key == "length" else str(key).replace("_", "-")
+        raise SpecError(f"--{flag}: {first['msg'].removeprefix('Value error, ')}") from None
+
+
+def _described(report: dict[str, Any]) -> str:
+    instruments = [
+        f"{_printable(one['symbol'])} {_printable(one['venue'])}".strip() + f" ({one['rows']:,})"
+        for one in report["instruments"]
+    ]
+    if (more := len(instruments) - _LISTED_INSTRUMENTS) > 0:
+        instruments[_LISTED_INSTRUMENTS:] = [f"and {more:,} more"]
+    faults = [f"{name.replace('_', ' ')} {count:,}" for name, count in report["faults"].items()]
+    shown = {
+        "format": f"{report['format']} ({report['kind']})",
+        "rows": f"{report['rows']:,}",
+        "span": report["first_ts"] and f"{report['first_ts']} to {report['last_ts']}",
+        "depth": report.get("depth"),
+        "prints": "prints" in report and f"{report['prints']:,}",
+        "bar length": report.get("bar_length"),
+        "stamped at": report.get("stamp"),
+        "also holds": ", ".join(map(_printable, report.get("extra_columns", ()))),
+        "instruments": ", ".join(instruments),
+        "faults": ", ".join(faults) or "none",
+    }
+    rows = [*shown.items(), *(("note", note) for note in report.get("notes", ()))]
+    return "\n".join([report["path"], *(f"  {name:12} {value}" for name, value in rows if value)])
+
+
+def _printable(text: str) -> str:
+    """A file's own text must not steer the terminal."""
+    return text if text.isprintable() else repr(text)
