@@ -1,0 +1,103 @@
+"""The kernel's structs as dtypes. The kernel asserts that its own sizes are the same."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fbops.features.anomaly.settings import Settings
+from fbops.runtime import Source
+
+OUTPUTS = ("score", "raw", "likelihood", "novelty")
+ROWS = np.dtype(
+    [(name, "i8") for name in ("count", "seen_until", "ts", "values")]
+    + [("outputs", "i8", len(OUTPUTS))]
+)
+FULL_PERMANENCE = 65535
+
+_INPUT_WORDS = 8
+_HISTORY = 8640
+_PROGRESS_WORDS = 27
+_PIECE_ENTRIES = 8
+_ALIGNMENT = 16
+_MOST_SHARED_BYTES = 28 * 1024
+"""With the kernel's other shared memory, this stays within what any GPU gives a block."""
+_LANES = 512
+
+
+@dataclass(frozen=True)
+class Layout:
+    settings: Settings
+
+    @property
+    def slots(self) -> int:
+        """The segments that a column has room for."""
+        return self.settings.cells * self.settings.segments
+
+    @property
+    def model(self) -> np.dtype[np.void]:
+        columns, active = self.settings.columns, self.settings.active_columns
+        fields = [
+            ("pooler_permanences", "<u2", (columns, 64 * _INPUT_WORDS)),
+            ("pooler_connected", "<u8", (_INPUT_WORDS, columns)),
+            ("synapses", "<u4", (columns, self.slots, self.settings.synapses)),
+            ("learned_at", "<u4", (columns, self.slots)),
+            ("used", "<u4", (columns,)),
+            ("active_at", "<u4", (columns,)),
+            ("history", "<u2", (_HISTORY,)),
+            ("progress", "<u8", (_PROGRESS_WORDS,)),
+            ("last", "<u4", (1 + 3 * active,)),
+        ]
+        return np.dtype([*fields, ("padding", "u1", (-np.dtype(fields).itemsize % _ALIGNMENT,))])
+
+    @property
+    def index_bytes(self) -> int:
+        cells = self.settings.columns * self.settings.cells
+        return 4 * _PIECE_ENTRIES * self._pool_pieces + 12 * cells + 16
+
+    @property
+    def hits_bytes(self) -> int:
+        settings = self.settings
+        watched = settings.columns if settings.punishment else settings.active_columns
+        return 4 * (watched + 1) * self.slots
+
+    @property
+    def hits_are_shared(self) -> bool:
+        return self.hits_bytes <= _MOST_SHARED_BYTES
+
+    @property
+    def stream_bytes(self) -> int:
+        hits = 0 if self.hits_are_shared else self.hits_bytes
+        return self.model.itemsize + self.index_bytes + hits
+
+    @property
+    def rules(self) -> NDArray[np.uint32]:
+        s = self.settings
+        permanences = (s.connected, s.initial, s.increment, s.decrement, s.punishment)
+        scaled = [round(permanence * FULL_PERMANENCE) for permanence in permanences]
+        return np.array([s.activation, s.matching, s.new_synapses, *scaled], np.uint32)
+
+    @property
+    def source(self) -> Source:
+        settings = self.settings
+        defines = {
+            "COLUMNS": settings.columns,
+            "CELLS": settings.cells,
+            "ACTIVE": settings.active_columns,
+            "SEGMENTS": settings.segments,
+            "SYNAPSES": settings.synapses,
+            "PUNISHES": settings.punishment > 0,
+            "POOL_PIECES": self._pool_pieces,
+            "SHARED_HITS": self.hits_are_shared,
+            "MODEL_BYTES": self.model.itemsize,
+            "INDEX_BYTES": self.index_bytes,
+            "LANES": _LANES,
+        }
+        return Source("anomaly/detect.cu", defines)
+
+    @property
+    def _pool_pieces(self) -> int:
+        """Enough for a full memory: a 16th of slack on each list, its last piece, and some over."""
+        columns = self.settings.columns
+        synapses = columns * self.slots * self.settings.synapses
+        return (synapses + synapses // 12) // _PIECE_ENTRIES + columns * self.settings.cells
