@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fbops.features.arrays import zscore as zscore
 
 _HOME_OF = {
+    "AnomalyDetector": "anomaly",
     "adx": "arrays",
     "anomaly_score": "anomaly",
     "atr": "arrays",

@@ -13,13 +13,13 @@ kind sees neither. A step's outputs may depend on that step and earlier ones alo
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Protocol, Self
+from typing import Any, ClassVar, Literal, Protocol, Self, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fbops.data.model import Kind, Window
-from fbops.runtime import Device
+from fbops.runtime import Array, Device
 from fbops.spec.base import Duration, Section
 from fbops.spec.instrument import Instrument
 from fbops.spec.sweep import Knob
@@ -54,11 +54,11 @@ class Task:
 class Steps:
     """The next steps of every window, end to end. A window may have none."""
 
-    values: Any
+    values: Array
     """float64[columns, count] on the device: inputs to read and outputs to fill. NaN is missing."""
-    columns: Mapping[str, Any]
+    columns: Mapping[str, Array]
     """The dataset columns that the kind asked for, as stored; on a clock, from the last row."""
-    ts: Any
+    ts: Array
     """int64[count] on the device: the row's clock, or the tick's time."""
     offsets: NDArray[np.int64]
     """On the host. Window `w` has steps `offsets[w]` to `offsets[w + 1]`."""
@@ -71,6 +71,13 @@ class Steps:
 class Stepper(Protocol):
     def advance(self, steps: Steps) -> None:
         """Fill every output of every setting. Never called with no steps at all."""
+
+
+@runtime_checkable
+class Finishes(Protocol):
+    """A stepper with something to do once every window has run out of rows."""
+
+    def finish(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -117,9 +124,21 @@ class FeatureKind(Section):
     def resolved(self, locate: Callable[[str], str]) -> Self:
         """A copy that needs none of the user's files. `locate` finds a path given in the spec.
 
-        Its JSON dump identifies the feature, and is what a run stores to replay it.
+        Its JSON dump is what a run stores to replay it.
         """
         return self
+
+    def identity(self) -> dict[str, Any]:
+        """JSON for the options that decide its values."""
+        return self.model_dump(mode="json")
+
+    def side_input_digest(self, window: Window) -> str:
+        """Of what it reads for this window besides the dataset."""
+        return ""
+
+    def needs_fixed_inputs(self) -> str:
+        """Why neither its arguments nor its inputs may be swept, or "" if they may."""
+        return ""
 
     def bytes_per_window(self, arguments: Arguments) -> int:
         """Device memory for one setting's state on one window."""

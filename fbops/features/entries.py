@@ -55,7 +55,7 @@ class Entry:
         return self.kind.model_dump(mode="json")
 
     def identity(self) -> dict[str, Any]:
-        return {"kind": self.kind_name, **self.options(), **self.fixed, **self.swept}
+        return {"kind": self.kind_name, **self.kind.identity(), **self.fixed, **self.swept}
 
 
 def read_entry(

@@ -109,7 +109,8 @@ class FeaturePlan:
         return files
 
     def side_input_digest(self, window: Window) -> str:
-        return self.signals.digest(window) if self.signals else ""
+        digests = [entry.kind.side_input_digest(window) for entry in self.entries]
+        return "".join([*digests, self.signals.digest(window) if self.signals else ""])
 
     def narrowed_to(self, windows: Sequence[Window]) -> Self:
         return replace(self, signals=self.signals.narrowed_to(windows)) if self.signals else self
@@ -138,10 +139,19 @@ class FeaturePlan:
                     f"features: {name!r} is defined twice among the features, their outputs, "
                     f"the signals and the data's own columns; rename one"
                 )
+        values = {axis.column: axis.values for axis in self.axes}
         for entry in self.entries:
-            self.check(entry.output_names[:1], "features")
-            if not entry.swept:
-                entry.arguments({})
+            swept = self._graph().swept_columns(entry.output_names[0], "features")
+            varies = any(len(values.get(column, ())) != 1 for column in swept)
+            if varies and (reason := entry.kind.needs_fixed_inputs()):
+                raise SpecError(f"features.{entry.name}: {reason}")
+            # Any other combination is checked when a variant has it.
+            if all(column in values for column in entry.swept.values()):
+                first = {column: values[column][0] for column in entry.swept.values()}
+                entry.arguments(first)
+                for column in first:
+                    for value in values[column][1:]:
+                        entry.arguments(first | {column: value})
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from fbops.data.model import CLOCK, NO_PRICE, Chunk, Kind
-from fbops.features.base import Steps, Task
+from fbops.data.model import CLOCK, NEVER, NO_PRICE, Chunk, Kind
+from fbops.features.base import Finishes, Steps, Task
 from fbops.features.clock import Carried, Clock, Merger, Ticks
 from fbops.features.graph import ROWS, Compute, Hold, Layout, Stage
 from fbops.runtime import Array
@@ -30,10 +30,17 @@ class FeatureStream:
         self._sampled = {
             every: {name: Carried(task) for name in layout.columns(every)} for every in self._clocks
         }
+        self._unfinished: list[Finishes] = []
         self._stages = [self._start(stage) for stage in layout.stages]
 
     def advance(self, chunk: Chunk) -> Array:
         """float64[count, chunk.rows] on the device. Crossed books have no values."""
+        values = self._advance(chunk)
+        while self._unfinished and (chunk.next_ts == NEVER).all():
+            self._unfinished.pop().finish()
+        return values
+
+    def _advance(self, chunk: Chunk) -> Array:
         if not self._layout.wanted or not chunk.rows:
             return self._xp.empty((self._layout.wanted, chunk.rows))
         names = (CLOCK[self._data], *self._layout.columns())
@@ -94,6 +101,8 @@ class FeatureStream:
         every = stage.every
         if isinstance(stage, Compute):
             stepper = stage.kind.start(self._task, stage.settings)
+            if isinstance(stepper, Finishes):
+                self._unfinished.append(stepper)
 
             def compute(steps: Mapping[int, Steps], _: Mapping[int, Ticks]) -> None:
                 if steps[every].count:
