@@ -7,7 +7,7 @@ the groups that a boundary cuts. A book's row is placed by its clock, and a bar 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,19 @@ def read_groups(part: Part, groups: Iterable[int], names: Sequence[str]) -> Iter
         except (OSError, UnicodeDecodeError, KeyError, pa.ArrowException) as error:
             cause = f"this file of the dataset is damaged ({str(error).strip()}); ingest it again"
             raise DataError(f"{part.path}: {cause}") from None
+
+
+def read_pieces(pieces: Iterable[Piece], names: Sequence[str]) -> Iterator[Columns]:
+    """Some columns of these rows, in order, a row group at most at a time."""
+    for part, same_part in groupby(pieces, key=lambda piece: piece.part):
+        wanted = np.zeros(part.rows, bool)
+        for piece in same_part:
+            wanted[piece.start : piece.stop] = True
+        masks = np.split(wanted, np.cumsum([group.rows for group in part.row_groups])[:-1])
+        groups = [group for group, mask in enumerate(masks) if mask.any()]
+        for group, columns in zip(groups, read_groups(part, groups, names), strict=True):
+            rows = slice(None) if masks[group].all() else masks[group]
+            yield {name: values[rows] for name, values in columns.items()}
 
 
 def _as_numpy(column: pa.ChunkedArray) -> NDArray[Any]:

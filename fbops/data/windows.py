@@ -25,7 +25,7 @@ from fbops.spec.windows import Period, Warmup
 
 MAX_WINDOWS = 5_000_000
 """Of one instrument."""
-_ROLL_LOOKBACK_DAYS = 35
+ROLL_LOOKBACK_DAYS = 35
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ def _sessions_needed(chain: Sequence[Timeline], spec: Spec, length: Period | int
     firsts, lasts = period_days(days, length) if spans_days(length) else (days, days)
     first_day, last_day = firsts[0], lasts[-1]
     if data.start:
-        lookback = _ROLL_LOOKBACK_DAYS if len(chain) > 1 else 0
+        lookback = ROLL_LOOKBACK_DAYS if len(chain) > 1 else 0
         first_day = max(first_day, np.datetime64(data.start) - lookback)
     if data.end:
         last_day = min(last_day, np.datetime64(data.end))

@@ -18,6 +18,8 @@ class Bars(Section):
     """Make bars of this length, from books or from finer bars."""
     volume: float | None = Field(default=None, gt=0)
     """Make bars that each close once this much has traded."""
+    price: Literal["print", "mid"] = "print"
+    """What the open, high, low and close of bars made from books follow."""
 
     @field_validator("every")
     @classmethod

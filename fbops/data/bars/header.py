@@ -1,0 +1,108 @@
+"""Which column of a table of bars is which, from the names in its header."""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+
+from fbops.data.bars.stamped import PRICES
+from fbops.errors import DataError, SpecError, suggest
+
+# Each role's spellings, best first, as `plain` gives them.
+_SPELLINGS = {
+    "open": "open o openprice opening first eroffnung eroffn erster ouverture ouv apertura "
+    "abertura otwarcie открытие 开盘 开盘价 始値",
+    "high": "high h highprice max maximum hoch haut plushaut maximo maxima massimo najwyzszy "
+    "макс 最高 最高价 高値",
+    "low": "low l lowprice min minimum tief bas plusbas minimo minima najnizszy мин 最低 最低价 安値",
+    "close": "close c closeprice closing closelast last lastprice latest price settle schluss "
+    "schlusskurs zuletzt cloture dernier cierre ultimo fechamento chiusura zamkniecie закрытие "
+    "цена 收盘 收盘价 終値",
+    "volume": "volume vol v totalvolume realvolume basevolume volumefrom volumen wolumen объем "
+    "成交量 出来高",
+    "tick_volume": "tickvol tickvolume",
+    "ts_open": "tsopen opentime timeopen starttime barstart windowstart timeperiodstart start",
+    "ts_close": "tsclose closetime timeclose endtime barend windowend timeperiodend end",
+    "date": "date day tradedate dtyyyymmdd datum fecha data дата 日期 日付",
+    "time": "tsevent datetime timestamp time ts t unix unixtime unixtimestamp epoch timestampms "
+    "zeit uhrzeit heure hora ora czas время 时间",
+    "symbol": "symbol ticker sym contract instrument pair tscode code",
+    "venue": "venue",
+}
+_ZONED_TIME = re.compile(
+    r"(gmt|utc|local)(date)?time|(time|date|datetime|timestamp)(utc|gmt|local|[ecmp][ds]?t|[ec]es?t)"
+)
+ROLES = tuple(role for role in _SPELLINGS if role != "tick_volume")
+HEADER_WORDS = tuple(
+    spelling for role in (*PRICES, "date", "time", "volume") for spelling in (role, f"<{role}>")
+)
+_RENAMED = {"<spread>": "spread_points"}
+_NOT_FEATURES = {"rtype", "publisher_id", "instrument_id", "ignore", "per", "index", "unix", ""}
+
+
+def plain(name: str) -> str:
+    """Without case, accents, marks or numbering.
+
+    >>> plain("<OPEN>"), plain("4. close"), plain("Eröffn.")
+    ('open', 'close', 'eroffn')
+    """
+    name = unicodedata.normalize("NFKD", re.sub(r"^\d\.\s", "", name).casefold())
+    return "".join(filter(str.isalnum, name))
+
+
+def extra_name(name: str) -> str | None:
+    """What a column beyond the usual ones is called in a dataset; None for a vendor's filler.
+
+    >>> extra_name("Adj Close"), extra_name("barCount"), extra_name("Unnamed: 0")
+    ('adj_close', 'barcount', None)
+    """
+    snake = _RENAMED.get(name.casefold()) or re.sub(r"\W+", "_", name.casefold()).strip("_")
+    return None if snake in _NOT_FEATURES or re.fullmatch(r"unnamed_\d+|\d+", snake) else snake
+
+
+def given_roles(source: str, names: Sequence[str], columns: Mapping[str, object]) -> dict[str, str]:
+    """The roles that `data.columns` names."""
+    roles = {}
+    for role, given in columns.items():
+        if role not in ROLES or not isinstance(given, str):
+            cause = suggest(role, ROLES) if isinstance(given, str) else "give one name, not a list"
+            raise SpecError(f"data.columns: {role!r} does not name one column of bars; {cause}")
+        found = [name for name in names if name == given]
+        found = found or [name for name in names if name.casefold() == given.casefold()]
+        if not found:
+            raise DataError(
+                f"{source}: data.columns.{role} names no column {given!r}; {suggest(given, names)}"
+            )
+        roles[role] = found[0]
+    return roles
+
+
+def find_roles(names: Sequence[str], given: Mapping[str, str]) -> dict[str, str]:
+    """The column for each role that has one."""
+    roles = dict(given)
+    free = {plain(name): name for name in reversed(names) if name not in given.values()}
+    has_clock = bool({"time", "ts_open", "ts_close", "date"} & given.keys())
+    for role, spellings in _SPELLINGS.items():
+        found = [spelling for spelling in spellings.split() if spelling in free]
+        if role == "time":
+            found += filter(_ZONED_TIME.fullmatch, free)
+        if role == "volume":
+            found += [key for key in free if re.fullmatch(r"volume(?!ma$)[a-z]{2,6}", key)]
+        is_clock = role in ("time", "ts_open", "ts_close") or (
+            role == "date" and "time" not in given
+        )
+        if found and role not in roles and not (is_clock and has_clock):
+            roles[role] = free.pop(found[0])
+    if not roles.keys() >= set(PRICES):
+        roles = {**roles, **_affixed_prices(free), **given}
+    return roles
+
+
+def _affixed_prices(free: Mapping[str, str]) -> dict[str, str]:
+    """Such as `AAPL.Open` or `BidOpen`. Of several sets, the mid is taken, then the bid."""
+    shapes = [re.sub("open", "{}", key, count=1) for key in free if "open" in key]
+    shapes = [shape for shape in shapes if all(shape.format(role) in free for role in PRICES)]
+    preferred = [shape for word in ("mid", "bid") for shape in shapes if word in shape]
+    if not preferred and len(shapes) != 1:
+        return {}
+    spelled = {role: (preferred or shapes)[0].format(role) for role in (*PRICES, "volume")}
+    return {role: free[key] for role, key in spelled.items() if key in free}

@@ -1,0 +1,191 @@
+"""From bars as stamped to bars as a dataset holds them: in order, with both ends, faults counted.
+
+A source is read whole, since only all of it shows its order, its bar length and its date format.
+"""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fbops.data.bars.databento import read_dbn_bars
+from fbops.data.bars.spacing import bar_ends, bar_length, stamp_votes, stated_ends
+from fbops.data.bars.stamped import PRICES, Stamp, Stamped
+from fbops.data.bars.tables import read_table_of_bars
+from fbops.data.batch import Batch, pack, split
+from fbops.data.books.dbn import is_dbn
+from fbops.data.times import DAY_NS, iso
+from fbops.errors import DataError
+from fbops.spec.base import format_duration
+from fbops.spec.data import Data
+
+_CONVINCING = 0.25
+"""The share of pauses that must show one kind of stamp."""
+
+
+@dataclass(frozen=True)
+class _Series:
+    """One instrument's rows, in time order and without repeats."""
+
+    symbol: str
+    venue: str
+    rows: NDArray[np.int64]
+    faults: Counter[str]
+    clash: tuple[int, int] | None
+    """The first two rows that have one time and different values."""
+
+
+@dataclass(frozen=True)
+class _Timing:
+    bar_ns: int
+    stamp: Stamp
+    notes: list[str]
+
+
+def read_bars(source: Any, data: Data) -> Iterator[Batch]:
+    """A batch for each instrument of a file or a DataFrame."""
+    bars = _stamped(source, data)
+    series = _series(bars)
+    for one in series:
+        if one.clash:
+            raise _clash_error(bars, one.symbol, *one.clash)
+    timing = _timing(bars, series, data)
+    for one in series:
+        opens, closes = _ends(bars, one.rows, timing)
+        values = {name: column[one.rows] for name, column in bars.values.items()}
+        yield Batch(
+            "bars",
+            one.symbol,
+            one.venue,
+            pack({"ts_open": opens, "ts_close": closes, **values}),
+            bars.places[one.rows],
+            bars.unit,
+            bar_ns=timing.bar_ns,
+        )
+
+
+def inspect_bars(path: str, data: Data) -> dict[str, Any]:
+    """What a file holds. Times are nanoseconds, as stamped in the file."""
+    bars = _stamped(path, data)
+    series = _series(bars)
+    timing = _timing(bars, series, data)
+    return {
+        "kind": "bars",
+        "format": bars.format,
+        "rows": len(bars.times),
+        "first_ts": int(bars.times.min()),
+        "last_ts": int(bars.times.max()),
+        "instruments": [
+            {"symbol": one.symbol, "venue": one.venue, "rows": len(one.rows)} for one in series
+        ],
+        "bar_length": format_duration(timing.bar_ns) if timing.bar_ns else "varying",
+        "stamp": timing.stamp,
+        "extra_columns": [name for name in bars.values if name not in (*PRICES, "volume")],
+        "faults": dict(sum((one.faults for one in series), Counter[str]())),
+        "notes": timing.notes,
+    }
+
+
+def _stamped(source: Any, data: Data) -> Stamped:
+    if isinstance(source, str | os.PathLike) and is_dbn(os.fspath(source)):
+        return read_dbn_bars(os.fspath(source))
+    return read_table_of_bars(source, data)
+
+
+def _series(bars: Stamped) -> list[_Series]:
+    series = [_ordered(bars, rows) for rows in split(bars.owner)]
+    return sorted(series, key=lambda one: (one.symbol, one.venue))
+
+
+def _ordered(bars: Stamped, rows: NDArray[np.int64]) -> _Series:
+    steps = np.diff(bars.times[rows])
+    faults = Counter(out_of_order=int(min((steps < 0).sum(), (steps > 0).sum())))
+    rows = rows[np.argsort(bars.times[rows], kind="stable")]
+    repeats = np.flatnonzero(np.diff(bars.times[rows]) == 0)
+    earlier, later = rows[repeats], rows[repeats + 1]
+    differ = np.zeros(len(repeats), bool)
+    for column in bars.values.values():
+        a, b = column[earlier], column[later]
+        differ |= (a != b) & ~(np.isnan(a) & np.isnan(b))
+    clash = (int(earlier[differ][0]), int(later[differ][0])) if differ.any() else None
+    rows = np.delete(rows, repeats + 1)
+    open_, high, low, close = prices = np.array([bars.values[name][rows] for name in PRICES])
+    outside = (np.maximum(open_, close) > high) | (np.minimum(open_, close) < low)
+    faults.update(
+        repeated=int((~differ).sum()),
+        same_time_different_values=int(differ.sum()),
+        missing_price=int(np.isnan(prices).any(axis=0).sum()),
+        high_below_low=int((high < low).sum()),
+        open_or_close_outside_range=int((outside & (high >= low)).sum()),
+        negative_volume=int((bars.values["volume"][rows] < 0).sum()),
+    )
+    return _Series(*bars.instruments[bars.owner[rows[0]]], rows, +faults, clash)
+
+
+def _clash_error(bars: Stamped, symbol: str, first: int, second: int) -> DataError:
+    fixes = (
+        "keep one of them, or name the column that tells instruments apart in data.columns.symbol"
+    )
+    if bars.zone_assumed:
+        fixes += "; if the clocks went back then, give the file's zone as data.tz"
+    return DataError(
+        f"{bars.source}, {bars.unit}s {bars.places[first]} and {bars.places[second]}: "
+        f"{symbol} has two different bars at {iso(bars.times[first])}; {fixes}"
+    )
+
+
+def _timing(bars: Stamped, series: list[_Series], data: Data) -> _Timing:
+    notes = list(bars.notes)
+    times = [bars.times[one.rows] for one in series]
+    dates_only = not (bars.times % DAY_NS).any()
+    if bars.zone_assumed and not dates_only:
+        notes.append("the times state no zone and are read as UTC; data.tz sets another")
+    if bars.closes is not None:
+        return _Timing(stated_ends(bars.times, bars.closes)[1], "open", notes)
+    bar_ns = data.bars.length or bars.bar_ns or bar_length(times)
+    if bar_ns is None and not dates_only:
+        raise DataError(
+            f"{bars.source}: one bar does not show how long it is; give data.bars.length"
+        )
+    bar_ns = DAY_NS if bar_ns is None else bar_ns
+    # A date names the day of the bar, whichever end the vendor stamps within a day.
+    stamp = data.bars.stamp or ("open" if bar_ns >= DAY_NS and dates_only else bars.stamp)
+    stamp = stamp or _stamp_from_pauses(bars.source, times, bar_ns)
+    if stamp is None:
+        notes.append(
+            "nothing shows which end of a bar the times give, so they are read as opens; "
+            'data.bars.stamp = "close" says otherwise'
+        )
+    return _Timing(bar_ns, stamp or "open", notes)
+
+
+def _stamp_from_pauses(source: str, times: list[NDArray[np.int64]], bar_ns: int) -> Stamp | None:
+    opens, closes = stamp_votes(times, bar_ns)
+    if max(opens, closes) <= _CONVINCING:
+        return None
+    if min(opens, closes) > _CONVINCING:
+        raise DataError(
+            f"{source}: some sessions look stamped at each bar's open and others at its close; "
+            'set data.bars.stamp to "open" or "close"'
+        )
+    return "open" if opens > closes else "close"
+
+
+def _ends(
+    bars: Stamped, rows: NDArray[np.int64], timing: _Timing
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    times = bars.times[rows]
+    if bars.closes is None:
+        return bar_ends(times, timing.stamp, timing.bar_ns)
+    if (backwards := bars.closes[rows] < times).any():
+        place = bars.places[rows[backwards.argmax()]]
+        raise DataError(f"{bars.source}, {bars.unit} {place}: the bar closes before it opens")
+    closes = stated_ends(times, bars.closes[rows])[0]
+    if (overlaps := closes[:-1] > times[1:]).any():
+        place = bars.places[rows[overlaps.argmax()]]
+        raise DataError(f"{bars.source}, {bars.unit} {place}: the bar closes after the next opens")
+    return times, closes
