@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from fbops._version import __version__
-from fbops.cli import data
+from fbops.cli import data, run
 from fbops.errors import FbopsError
 
 app = typer.Typer(
@@ -35,8 +35,12 @@ def _options(
 
 
 # Commands, in the order that --help lists them.
+app.command()(run.demo)
 app.command()(data.inspect)
 app.command()(data.ingest)
+app.command()(run.plan)
+app.command()(run.run)
+app.command()(run.replay)
 
 
 def main() -> None:

@@ -1,0 +1,160 @@
+"""`fbops plan`, `run`, `replay` and `demo`."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+
+from fbops.errors import RunError
+
+SpecArgument = Annotated[str, typer.Argument(metavar="SPEC", help="A TOML spec.")]
+Backend = Annotated[
+    str | None,
+    typer.Option(metavar="auto|cpu|gpu", help="Default: FBOPS_BACKEND, or else auto."),
+]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler of your own.")
+]
+WorkerCount = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="Local workers. Default: one for each GPU or core."),
+]
+Memory = Annotated[
+    str | None,
+    typer.Option(metavar="SIZE", help="For each worker. Default: 16GB on a GPU, 2GB on a CPU."),
+]
+
+_INTERRUPTED = 130
+
+
+def plan(
+    spec: SpecArgument,
+    backend: Backend = None,
+    scheduler: Scheduler = None,
+    workers: WorkerCount = None,
+    memory: Memory = None,
+) -> None:
+    """Show what a run would do: variants, windows, tasks and memory."""
+    from fbops.pipeline.describe import describe_plan
+    from fbops.pipeline.progress import ConsoleProgress
+    from fbops.pipeline.settings import Settings
+    from fbops.pipeline.stages import preview
+    from fbops.spec.load import load_spec
+
+    settings = Settings(backend, None, scheduler, workers, memory)
+    typer.echo(describe_plan(*preview(load_spec(spec), settings, ConsoleProgress())))
+
+
+def run(
+    spec: SpecArgument,
+    out: Annotated[str, typer.Option(metavar="RUN", help="The run's folder, or an s3:// URL.")],
+    backend: Backend = None,
+    scheduler: Scheduler = None,
+    workers: WorkerCount = None,
+    memory: Memory = None,
+    reuse: Annotated[
+        str | None,
+        typer.Option(metavar="RUN", help="Take unchanged windows' results from an earlier run."),
+    ] = None,
+    flow: Annotated[
+        bool | None,
+        typer.Option(help="Go through Prefect. Default: only if a Prefect API is configured."),
+    ] = None,
+) -> None:
+    """Run a spec. Running it again on the same folder resumes."""
+    from fbops.flows.settings import api_is_configured
+    from fbops.pipeline.progress import ConsoleProgress
+    from fbops.pipeline.settings import Settings
+    from fbops.pipeline.stages import run_stages
+    from fbops.results.ranking import rank
+    from fbops.spec.load import load_spec
+
+    loaded, settings = load_spec(spec), Settings(backend, None, scheduler, workers, memory, reuse)
+    with _stopping_cleanly(out):
+        if api_is_configured() if flow is None else flow:
+            from fbops.flows.launch import run_through_flow
+
+            results = run_through_flow(loaded, out, settings)
+        else:
+            results = run_stages(loaded, out, settings, ConsoleProgress())
+    typer.echo(f"\n{rank(results).text()}\nResults: {out}")
+
+
+def replay(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A complete run.")],
+    variant: Annotated[int, typer.Option(metavar="N", help="Its number in RUN/variants.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="Where to write the Parquet files.")],
+    window: Annotated[
+        list[int] | None,
+        typer.Option(metavar="N", help="Its number in RUN/windows; repeatable. Default: all."),
+    ] = None,
+    markouts: Annotated[
+        str | None, typer.Option(metavar="1s,10s", help="Horizons at which to mark each fill.")
+    ] = None,
+    step: Annotated[
+        bool, typer.Option("--step", help="Run the strategy as ordinary Python, to debug it.")
+    ] = False,
+    spec: Annotated[
+        str | None, typer.Option(help="The spec, if the run's data has moved since.")
+    ] = None,
+    backend: Annotated[str | None, typer.Option(metavar="cpu|gpu")] = None,
+) -> None:
+    """Run one variant again, and write its fills, orders, trades and equity."""
+    from fbops.pipeline import api
+
+    options: dict[str, Any] = {"step": True} if step else {}
+    if markouts is not None:
+        options["markouts"] = [horizon.strip() for horizon in markouts.split(",")]
+    trail = api.open(run, spec=spec).replay(variant, window or None, backend=backend, **options)
+    trail.write(out)
+    for name, table in trail.tables.items():
+        typer.echo(f"{out.rstrip('/')}/{name}.parquet: {table.num_rows:,} rows")
+
+
+def demo(
+    out: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DIR", help="Keep the data, spec and run here. Default: a new folder."
+        ),
+    ] = None,
+    backend: Backend = None,
+    flow: Annotated[bool, typer.Option(help="Go through Prefect.")] = True,
+) -> None:
+    """Run the whole flow on a seeded synthetic market. It needs no set-up."""
+    import shlex
+    import tempfile
+
+    from fbops.pipeline.demo import write_demo
+
+    spec = write_demo(out or tempfile.mkdtemp(prefix="fbops-demo-"))
+    results = str(spec.parent / "run")
+    typer.echo(f"Wrote a synthetic market and its spec, {spec}", err=True)
+    run(str(spec), results, backend, flow=flow)
+    folder = shlex.quote(results)
+    typer.echo(
+        "\nThe market is synthetic, with a weak signal planted in it. To go on from here:\n"
+        f"  fbops select {folder} --train 4 --test 2\n"
+        f"  fbops replay {folder} --variant 0 --out {shlex.quote(str(spec.parent / 'replay'))}\n"
+        f"  fbops report {folder}"
+    )
+
+
+@contextmanager
+def _stopping_cleanly(out: str) -> Iterator[None]:
+    """A scheduler's SIGTERM is taken as Ctrl-C is: the workers stop, and the manifest says so."""
+    import threading
+
+    is_main = threading.current_thread() is threading.main_thread()
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler) if is_main else None
+    try:
+        yield
+    except KeyboardInterrupt:
+        stopped = RunError(f"interrupted; {out} is incomplete, and the same command resumes it")
+        stopped.exit_status = _INTERRUPTED
+        raise stopped from None
+    finally:
+        if is_main:
+            signal.signal(signal.SIGTERM, before)

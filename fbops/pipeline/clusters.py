@@ -1,0 +1,117 @@
+"""Starts Dask clusters on this machine, bound to loopback, and connects to the user's own."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.machinery import ModuleSpec
+from typing import Any
+
+from fbops.errors import BackendError
+
+_ON_LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+_WORKER_OPTIONS = {
+    "threads_per_worker": 1,
+    # The planner keeps to a budget. Dask could only pause a worker, which then never frees memory.
+    "memory_limit": 0,
+    "silence_logs": logging.CRITICAL,
+    # Ctrl-C reaches every process of the terminal; the driver alone decides what to do.
+    "preload": ["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"],
+}
+_CONFIG = {
+    "distributed.worker.profile.enabled": False,
+    # Dask's value makes malloc map, and fault in, every large array afresh.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+}
+_MIB = 2**20
+
+
+def usable_cores() -> int:
+    from dask.system import CPU_COUNT
+
+    return int(CPU_COUNT)
+
+
+@contextmanager
+def cpu_cluster(workers: int) -> Iterator[Any]:
+    from distributed import LocalCluster
+
+    with _client_of(LocalCluster, n_workers=workers, processes=True) as client:
+        yield client
+
+
+@contextmanager
+def gpu_cluster(workers: int, pool_bytes: int) -> Iterator[Any]:
+    """A worker for each GPU, whose RMM pool never grows past `pool_bytes`."""
+    try:
+        from dask_cuda import LocalCUDACluster
+    except ImportError as error:
+        raise BackendError(f"{error}; dask-cuda comes with the extra cuda12 or cuda13") from None
+    # All of it at once: a pool that grew in steps could not join them for one large array.
+    size = pool_bytes // _MIB * _MIB
+    options = {"rmm_pool_size": size, "rmm_maximum_pool_size": size, "device_memory_limit": None}
+    with _client_of(LocalCUDACluster, n_workers=workers, **options) as client:
+        yield client
+
+
+def visible_gpus() -> int:
+    try:
+        from dask_cuda.utils import get_n_gpus
+    except ImportError as error:
+        raise BackendError(f"{error}; dask-cuda comes with the extra cuda12 or cuda13") from None
+    return int(get_n_gpus())
+
+
+@contextmanager
+def connected(scheduler: str) -> Iterator[Any]:
+    """TLS comes from Dask's own settings, under `distributed.comm.tls`."""
+    import warnings
+
+    from distributed import Client
+    from distributed.versions import VersionMismatchWarning
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", VersionMismatchWarning)
+            client = Client(scheduler, set_as_default=False)
+    except (OSError, RuntimeError, TypeError, ValueError) as error:
+        cause = error.__cause__ or error
+        raise BackendError(f"cannot connect to the Dask scheduler {scheduler}: {cause}") from None
+    with client:
+        yield client
+
+
+@contextmanager
+def _client_of(cluster_type: Any, **options: Any) -> Iterator[Any]:
+    import dask
+    from distributed import Client
+
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set(_CONFIG))
+        stack.enter_context(_without_importing_main())
+        try:
+            cluster = stack.enter_context(
+                cluster_type(**_ON_LOOPBACK, **_WORKER_OPTIONS, **options)
+            )
+        except (OSError, RuntimeError) as error:
+            cause: BaseException = error
+            while cause.__cause__ is not None:
+                cause = cause.__cause__
+            raise BackendError(f"cannot start the Dask workers: {cause}") from error
+        yield stack.enter_context(Client(cluster, set_as_default=False))
+
+
+@contextmanager
+def _without_importing_main() -> Iterator[None]:
+    """Keep new workers from running the user's script again, so that it needs no guard.
+
+    `multiprocessing` imports the main module in a new process unless it is called `__main__`, as
+    that of a package is. This lasts as long as the cluster, which replaces workers that die.
+    """
+    main = sys.modules["__main__"]
+    original = getattr(main, "__spec__", None)
+    main.__spec__ = ModuleSpec("__main__", None)
+    try:
+        yield
+    finally:
+        main.__spec__ = original

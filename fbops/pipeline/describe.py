@@ -1,0 +1,39 @@
+"""A plan in words, for `fbops plan`."""
+
+from fbops.pipeline.plan import Plan
+from fbops.pipeline.stages import Schedule, counted
+
+
+def describe_plan(plan: Plan, schedule: Schedule) -> str:
+    from dask.utils import format_bytes
+
+    windows, tasks, capacity = plan.windows, schedule.tasks, schedule.capacity
+    listed = [axis for axis in plan.job.axes if axis.rows]
+    factors = [f"{len(listed[0].rows):,} rows of params_file"] if listed else []
+    factors += [
+        f"{len(axis.values):,} {axis.name}"
+        for axis in plan.job.axes
+        if len(axis.values) > 1 and not axis.rows
+    ]
+    symbols = ", ".join(plan.symbols[:8]) + ", ..." * (len(plan.symbols) > 8)
+    work = plan.rows * plan.variants.num_rows
+    lines = {
+        "spec": f"{plan.spec.name} ({plan.spec.engine} engine)",
+        "back end": schedule.backend,
+        "variants": f"{plan.variants.num_rows:,}" + f" = {' x '.join(factors)}" * bool(factors),
+        "windows": f"{len(windows):,}, of {_span([w.rows for w in windows])} rows each; "
+        f"{symbols}; {windows[0].day} to {windows[-1].day}",
+        "backtests": f"{plan.backtests:,}; {work:.3g} rows x variants",
+        "tasks": f"{len(tasks):,} on {counted(capacity.workers, 'worker')}, each "
+        f"{_span([len(task.windows) for task in tasks])} windows x "
+        f"{_span([len(task.variants) for task in tasks])} variants",
+        "memory": f"at most about {format_bytes(schedule.peak_bytes)} a task, within a budget of "
+        f"{format_bytes(capacity.task_bytes)}; {_span([task.chunk_rows for task in tasks])} "
+        "rows of a window at a time",
+    }
+    return "\n".join(f"{label:<10} {text}" for label, text in lines.items())
+
+
+def _span(counts: list[int]) -> str:
+    least, most = min(counts), max(counts)
+    return f"{least:,}" if least == most else f"{least:,} to {most:,}"

@@ -1,0 +1,51 @@
+"""From a spec's `data.paths` to the parts that its engine reads."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from fbops.data import filesystem
+from fbops.data.model import Kind, Part
+from fbops.errors import SpecError
+from fbops.pipeline.progress import Progress
+from fbops.pipeline.settings import data_cache
+from fbops.pipeline.workers import Workers
+from fbops.spec.model import Spec
+
+_SMALL_BYTES = 64 * 2**20
+"""Of raw files: one core reads them in about the time that a cluster takes to start."""
+
+
+def find_parts(spec: Spec, kind: Kind, workers: Workers, progress: Progress) -> list[Part]:
+    """Raw files are ingested into the data cache, unless they are there already."""
+    from fbops.data.ingest import load_parts
+
+    if not spec.data.paths:
+        raise SpecError('data.paths: missing; name the files, as in paths = ["data/*.dbn.zst"]')
+    sources = [spec.resolve(path) if isinstance(path, str) else path for path in spec.data.paths]
+    cache = data_cache()
+    parts = load_parts(
+        sources, cache, spec.data, map=mapper(workers, sources, cache), note=progress.note
+    )
+    if kind == "book":
+        return parts
+    from fbops.data.bars import derive_bars
+
+    return derive_bars(parts, spec, cache)
+
+
+def mapper(workers: Workers, sources: Sequence[Any], out: str) -> Any:
+    """A `map` with which to ingest `sources` into the folder `out`."""
+    return partial(workers.map, is_small=partial(_are_small, sources), shared=out)
+
+
+def _are_small(sources: Sequence[Any]) -> bool:
+    paths = [path for s in sources if isinstance(s, str) for path in filesystem.expand(s)]
+    size = 0
+    while paths and size < _SMALL_BYTES:
+        path = paths.pop()
+        if filesystem.is_folder(path):
+            paths += [f"{path}/{name}" for name in filesystem.list_folder(path)]
+        else:
+            size += filesystem.info(path).size or 0
+    return size < _SMALL_BYTES

@@ -1,0 +1,134 @@
+"""What a run will compute: its job, its variants and its windows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+
+import pyarrow as pa
+
+from fbops.data.model import Part, Window
+from fbops.engines.base import Job, prepare
+from fbops.errors import SpecError
+from fbops.pipeline.variants import make_variants, with_params_file
+from fbops.results.manifest import as_json, checksum, describe, digest_of
+from fbops.spec.model import Spec
+
+MAX_BACKTESTS = 1_000_000_000
+
+_TIME = pa.timestamp("ns", "UTC")
+
+
+@dataclass(frozen=True)
+class Plan:
+    spec: Spec
+    job: Job
+    variants: pa.Table
+    parts: Sequence[Part]
+    windows: Sequence[Window]
+    """In the run's order: by day, start, symbol and venue."""
+
+    @property
+    def rows(self) -> int:
+        return sum(window.rows for window in self.windows)
+
+    @property
+    def backtests(self) -> int:
+        return len(self.windows) * self.variants.num_rows
+
+    @cached_property
+    def window_keys(self) -> list[str]:
+        return [window_key(self.job, window) for window in self.windows]
+
+    @cached_property
+    def hashes(self) -> dict[str, str]:
+        """Two runs with the same hashes are the same run."""
+        return {
+            **job_hashes(self.job),
+            "variants": _digest_of_table(self.variants),
+            "inputs": digest_of(self.window_keys),
+        }
+
+    @cached_property
+    def window_table(self) -> pa.Table:
+        windows = self.windows
+        of_symbol = {symbol: self.spec.instrument_for(symbol) for symbol in self.symbols}
+        return pa.table(
+            {
+                "window": pa.array(range(len(windows)), pa.int64()),
+                "symbol": [window.symbol for window in windows],
+                "venue": [window.venue for window in windows],
+                "window_start": pa.array([window.start for window in windows], _TIME),
+                "window_end": pa.array([window.end for window in windows], _TIME),
+                "day": [window.day for window in windows],
+                "rows": [window.rows for window in windows],
+                "capital": [of_symbol[window.symbol].capital for window in windows],
+                "days_per_year": [of_symbol[window.symbol].days_per_year for window in windows],
+                "key": self.window_keys,
+            }
+        )
+
+    @property
+    def symbols(self) -> list[str]:
+        return sorted({window.symbol for window in self.windows})
+
+    def name_of(self, place: int) -> str:
+        window = self.windows[place]
+        start = datetime.fromtimestamp(window.start // 10**9, UTC)
+        instrument = f"{window.symbol} {window.venue}".strip()
+        return f"window {place} ({instrument} from {start:%Y-%m-%d %H:%M:%S} UTC)"
+
+
+def prepare_job(spec: Spec) -> tuple[Job, pa.Table]:
+    """The job and its variants. This finds all that is wrong without reading the data."""
+    job = prepare(for_engine(with_params_file(spec)))
+    variants = make_variants(job.axes, spec.engine)
+    job.check_variants(variants)
+    return job, variants
+
+
+def for_engine(spec: Spec) -> Spec:
+    """A job carries its spec to every worker, so frames of market data are left out of it."""
+    paths = tuple(path if isinstance(path, str) else describe(path) for path in spec.data.paths)
+    return spec.model_copy(update={"data": spec.data.model_copy(update={"paths": paths})})
+
+
+def make_plan(spec: Spec, job: Job, variants: pa.Table, parts: Sequence[Part]) -> Plan:
+    windows = sorted(job.windows(parts), key=lambda w: (w.day, w.start, w.symbol, w.venue))
+    plan = Plan(spec, job, variants, parts, windows)
+    if plan.backtests > MAX_BACKTESTS:
+        raise SpecError(
+            f"{len(windows):,} windows x {variants.num_rows:,} variants make {plan.backtests:,} "
+            f"backtests, over the limit of {MAX_BACKTESTS:,}; use longer windows or fewer variants"
+        )
+    return plan
+
+
+def job_hashes(job: Job) -> dict[str, str]:
+    identity = as_json(job.identity())
+    return {
+        "strategy": str(identity["strategy"]),
+        "settings": digest_of([job.spec.engine, identity["settings"]]),
+        "engine_version": str(identity["engine_version"]),
+    }
+
+
+def window_key(job: Job, window: Window) -> str:
+    """Changes with anything that a backtest of this window reads, and with nothing else."""
+    instrument = job.spec.instrument_for(window.symbol).model_dump()
+    return digest_of([window.digest, job.side_input_digest(window), instrument])[:32]
+
+
+def _digest_of_table(table: pa.Table) -> str:
+    """Of the values alone, which Arrow's buffers are not: they hold padding too."""
+    digests = {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_string(column.type):
+            encoded = column.combine_chunks().dictionary_encode()
+            digests[name] = encoded.dictionary.to_pylist()
+            column = encoded.indices
+        numbers = column if pa.types.is_floating(column.type) else column.cast(pa.int64())
+        for array in (numbers.fill_null(0), numbers.is_null()):
+            values = array.to_numpy(zero_copy_only=False)
+            digests.setdefault(name, []).append(checksum(values.tobytes()))
+    return digest_of(digests)

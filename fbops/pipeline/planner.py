@@ -1,0 +1,242 @@
+"""Cuts the pending cells into tasks.
+
+A GPU runs one backtest a thread and takes as long as the longest window of a launch, so a task
+packs windows of similar length until the card is full. A CPU runs them one after another, so a task
+needs only enough variants to pay for reading its rows; several cuts are tried, and the finest is
+taken that ends about as soon as any. Then each task is halved until it fits in memory, and streams
+as many rows at a time as the rest of the budget holds.
+"""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fbops.data.model import Window
+from fbops.engines.base import Job
+from fbops.results.ledger import BLOCK, blocks_in, variant_ranges
+
+_MOST_BACKTESTS = 2**18
+"""In a task: about twice what fills an H100."""
+_RESULT_BYTES = 1_000
+"""A backtest's metrics, in the forms that they pass through."""
+_MOST_CHUNK_ROWS = {"cpu": 2**17, "gpu": 2**20}
+_ROW_GROUP_ROWS = 2**17
+_GOOD_CHUNK_ROWS = 2**15
+_LEAST_CHUNK_ROWS = 2**8
+
+# CPU costs, in the time that one variant takes over one row.
+_READ_COST = 24
+_BACKTEST_COST = 300
+_TASK_COST = 1_000_000
+_MOST_WORK = 2_000_000_000
+"""Keeps what a crash loses to under a minute a worker, unless that takes too few variants."""
+_AMPLE_VARIANTS = 512
+_TASKS_PER_WORKER = (8, 4, 3, 2, 1)
+_ABOUT_AS_SOON = 1.02
+
+Group = tuple[list[int], range]
+"""Windows, longest first, that lack the same variants."""
+
+
+@dataclass(frozen=True)
+class Capacity:
+    backend: str
+    workers: int
+    task_bytes: int
+
+
+@dataclass(frozen=True)
+class Task:
+    windows: tuple[int, ...]
+    """Places among the run's windows."""
+    variants: range
+    chunk_rows: int = _LEAST_CHUNK_ROWS
+    """Of each window, at a time."""
+
+    @property
+    def backtests(self) -> int:
+        return len(self.windows) * len(self.variants)
+
+    def halves(self) -> list["Task"]:
+        """By windows, which costs no second read, or else by variants; none if it is one cell."""
+        if (middle := len(self.windows) // 2) > 0:
+            return [
+                replace(self, windows=w) for w in (self.windows[:middle], self.windows[middle:])
+            ]
+        if len(self.variants) > BLOCK:
+            return [replace(self, variants=half) for half in _slices(self.variants, 2)]
+        return []
+
+    def lighter(self) -> list["Task"]:
+        """The same cells in tasks that need less memory; none if there is no way."""
+        if len(self.windows) > 1:
+            return self.halves()
+        if self.chunk_rows <= _LEAST_CHUNK_ROWS:
+            return self.halves()
+        thinner = replace(self, chunk_rows=max(self.chunk_rows // 4, _LEAST_CHUNK_ROWS))
+        return thinner.halves() or [thinner]
+
+
+class Planner:
+    def __init__(
+        self, job: Job, windows: Sequence[Window], variants: pa.Table, capacity: Capacity
+    ) -> None:
+        self._job, self._windows, self._variants = job, windows, variants
+        self._capacity = capacity
+        self._rows = [window.rows + window.warmup_rows for window in windows]
+        self._backtest_bytes = [job.bytes_per_backtest(window) for window in windows]
+        self._row_bytes: dict[range, int] = {}
+
+    def tasks(
+        self,
+        pending: NDArray[np.bool_],
+        most_backtests: int | None = None,
+        chunk_rows: int | None = None,
+    ) -> list[Task]:
+        """Every pending cell once, the longest tasks first."""
+        groups = self._groups(pending)
+        if self._capacity.backend == "gpu":
+            tasks = [task for group in groups for task in self._fill_gpus(group)]
+        else:
+            tasks = self._spread_over_cpus(groups)
+        limit = most_backtests or 2 * _MOST_BACKTESTS
+        fitted = [piece for task in tasks for piece in self._fit(task, limit)]
+        if chunk_rows is not None:
+            fitted = [replace(task, chunk_rows=chunk_rows) for task in fitted]
+        return sorted(fitted, key=self.work, reverse=True)
+
+    def work(self, task: Task) -> int:
+        """Rows x variants."""
+        return sum(self._rows[window] for window in task.windows) * len(task.variants)
+
+    def bytes_for(self, task: Task) -> int:
+        """An upper estimate of a task's memory."""
+        if task.variants not in self._row_bytes:
+            variants = self._variants.slice(task.variants.start, len(task.variants))
+            self._row_bytes[task.variants] = self._job.bytes_per_row(variants)
+        state = sum(self._backtest_bytes[place] + _RESULT_BYTES for place in task.windows)
+        chunk = self._in_chunk(task) * self._row_bytes[task.variants]
+        return state * len(task.variants) + chunk + self._reading_bytes(task)
+
+    def _groups(self, pending: NDArray[np.bool_]) -> list[Group]:
+        groups: dict[tuple[object, range], list[int]] = defaultdict(list)
+        for place in sorted(range(len(self._rows)), key=lambda place: -self._rows[place]):
+            part = self._windows[place].pieces[0].part
+            for variants in variant_ranges(pending[place], self._variants.num_rows):
+                groups[(part.depth, part.extra_columns), variants].append(place)
+        return [(windows, variants) for (_, variants), windows in groups.items()]
+
+    def _fill_gpus(self, group: Group) -> Iterator[Task]:
+        windows, variants = group
+        workers = self._capacity.workers
+        slices = _at_least(len(variants), _MOST_BACKTESTS)
+        packs = _at_least(len(windows), _MOST_BACKTESTS // _at_least(len(variants), slices))
+        tasks = _at_least(packs * slices, workers) * workers
+        packs = min(len(windows), _at_least(tasks, slices))
+        for pack in np.array_split(windows, packs):
+            for chosen in _slices(variants, max(slices, _at_least(workers, packs))):
+                yield Task(tuple(pack.tolist()), chosen)
+
+    def _spread_over_cpus(self, groups: Sequence[Group]) -> list[Task]:
+        total = sum(self.work(Task(tuple(windows), variants)) for windows, variants in groups)
+        cuts = []
+        for share in _TASKS_PER_WORKER:
+            size = max(total / (self._capacity.workers * share), 1)
+            cuts.append([task for group in groups for task in self._cut(group, size)])
+            if size > _MOST_WORK:
+                break
+        ends = [self._end_of(tasks) for tasks in cuts]
+        return next(
+            c for c, end in zip(cuts, ends, strict=True) if end <= min(ends) * _ABOUT_AS_SOON
+        )
+
+    def _cut(self, group: Group, size: float) -> Iterator[Task]:
+        """Tasks of about `size` rows x variants: a long window in slices, short ones together."""
+        windows, variants = group
+        pack: list[int] = []
+        packed = 0
+        for place in windows:
+            work = self._rows[place] * len(variants)
+            if pack and packed + work / 2 > min(size, _MOST_WORK):
+                yield Task(tuple(pack), variants)
+                pack, packed = [], 0
+            for_safety = min(_at_least(work, _MOST_WORK), len(variants) // _AMPLE_VARIANTS)
+            if (slices := max(round(work / size), for_safety)) > 1:
+                yield from (Task((place,), chosen) for chosen in _slices(variants, slices))
+            else:
+                pack.append(place)
+                packed += work
+        if pack:
+            yield Task(tuple(pack), variants)
+
+    def _end_of(self, tasks: Sequence[Task]) -> int:
+        """When the last one ends, if each free worker takes the longest that is left."""
+        costs = [
+            self.work(task) // len(task.variants) * (len(task.variants) + _READ_COST)
+            + task.backtests * _BACKTEST_COST
+            + _TASK_COST
+            for task in tasks
+        ]
+        free_at = [0] * self._capacity.workers
+        for cost in sorted(costs, reverse=True):
+            heapq.heapreplace(free_at, free_at[0] + cost)
+        return max(free_at)
+
+    def _fit(self, task: Task, most_backtests: int) -> Iterator[Task]:
+        if (task.backtests > most_backtests or self._is_too_heavy(task)) and task.halves():
+            for half in task.halves():
+                yield from self._fit(half, most_backtests)
+            return
+        task = replace(task, chunk_rows=_MOST_CHUNK_ROWS[self._capacity.backend])
+        while (
+            task.chunk_rows > _GOOD_CHUNK_ROWS // 16
+            and self.bytes_for(task) > self._capacity.task_bytes
+        ):
+            task = replace(task, chunk_rows=task.chunk_rows // 2)
+        yield task
+
+    def _is_too_heavy(self, task: Task) -> bool:
+        budget = self._capacity.task_bytes
+        modest = replace(task, chunk_rows=_GOOD_CHUNK_ROWS)
+        if len(task.windows) == 1:
+            # Fewer variants do not help where it is reading the rows that takes the memory.
+            reading = self._reading_bytes(modest)
+            return self.bytes_for(modest) - reading > max(budget - reading, budget // 2)
+        # A chunk smaller than a row group reads that group again for each piece of it.
+        whole_groups = self._reading_bytes(replace(task, chunk_rows=_ROW_GROUP_ROWS))
+        return self.bytes_for(modest) > budget or whole_groups > 0.7 * budget
+
+    def _in_chunk(self, task: Task) -> int:
+        return sum(min(self._rows[place], task.chunk_rows) for place in task.windows)
+
+    def _reading_bytes(self, task: Task) -> int:
+        """Whole row groups are decoded, and then the chunk's rows are gathered from them."""
+        windows = [self._windows[place] for place in task.windows]
+        rows = self._in_chunk(task) + _rows_of_row_groups(windows)
+        return 2 * rows * 8 * len(self._job.columns(windows))
+
+
+def _rows_of_row_groups(windows: Sequence[Window]) -> int:
+    """Rows held beyond a chunk's own: a row group for each window, or all that they share."""
+    parts = {piece.part.path: piece.part for w in windows for piece in (*w.warmup, *w.pieces)}
+    each = sum(window.pieces[0].part.row_groups[0].rows for window in windows)
+    return min(each, sum(part.rows for part in parts.values()))
+
+
+def _slices(variants: range, count: int) -> list[range]:
+    """At most `count` nearly equal ranges of whole blocks."""
+    blocks = blocks_in(len(variants))
+    count = min(count, blocks)
+    edges = [blocks * place // count * BLOCK for place in range(count + 1)]
+    return [variants[start:stop] for start, stop in pairwise(edges)]
+
+
+def _at_least(total: int, each: int) -> int:
+    """How many of `each` it takes to cover `total`."""
+    return -(-total // each)

@@ -1,0 +1,59 @@
+"""How a run tells its caller what it is doing."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Progress:
+    """Says nothing. Work is counted in rows x variants."""
+
+    def note(self, text: str) -> None:
+        pass
+
+    @contextmanager
+    def simulating(self, total: int, done: int) -> Iterator[None]:
+        yield
+
+    def advance(self, work: int) -> None:
+        """Also called with 0 while nothing ends. It may raise, to stop the run."""
+
+
+class ConsoleProgress(Progress):
+    """Notes on standard error, and a bar where that is a terminal or a notebook."""
+
+    def __init__(self) -> None:
+        from rich.console import Console
+
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+    def note(self, text: str) -> None:
+        self._console.print(text, soft_wrap=True)
+
+    @contextmanager
+    def simulating(self, total: int, done: int) -> Iterator[None]:
+        from rich import progress
+
+        columns = (
+            progress.SpinnerColumn(),
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            progress.TimeElapsedColumn(),
+            progress.TimeRemainingColumn(),
+        )
+        # In a notebook rich draws with ipywidgets, and warns where that is missing.
+        visible = _has_widgets() if self._console.is_jupyter else self._console.is_terminal
+        self._bar = progress.Progress(
+            *columns, console=self._console, transient=True, disable=not visible
+        )
+        self._task = self._bar.add_task("", total=total, completed=done)
+        with self._bar:
+            yield
+
+    def advance(self, work: int) -> None:
+        self._bar.advance(self._task, work)
+
+
+def _has_widgets() -> bool:
+    from importlib.util import find_spec
+
+    return find_spec("ipywidgets") is not None

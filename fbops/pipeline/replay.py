@@ -1,0 +1,164 @@
+"""Runs one variant again with logging on, over the very rows that the run read."""
+
+import json
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fbops.data import filesystem
+from fbops.data.model import Part, RowGroup, Window
+from fbops.data.stream import stream_chunks
+from fbops.engines.base import Job, prepare
+from fbops.errors import DataError, InputError
+from fbops.pipeline.inputs import find_parts
+from fbops.pipeline.plan import for_engine, job_hashes, window_key
+from fbops.pipeline.progress import Progress
+from fbops.pipeline.settings import Settings
+from fbops.pipeline.variants import with_columns
+from fbops.pipeline.workers import Workers
+from fbops.results.folder import SCRATCH, Folder
+from fbops.results.publish import parquet_bytes
+from fbops.results.reader import PARTS, RunReader
+from fbops.runtime import get_device
+from fbops.spec.model import Spec
+from fbops.spec.sweep import spell
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_CHUNK_ROWS = 2**17
+
+
+class Replay:
+    """One variant's audit trail. Each table is a pandas attribute, such as `.fills`."""
+
+    def __init__(self, tables: Mapping[str, pa.Table]) -> None:
+        self.tables = dict(tables)
+        """The same in Arrow, by name."""
+
+    def __getattr__(self, name: str) -> "pd.DataFrame":
+        tables = self.__dict__.get("tables", {})
+        if name not in tables:
+            raise AttributeError(f"this replay has no table {name!r}; it has {', '.join(tables)}")
+        return tables[name].to_pandas()
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self.tables]
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{table.num_rows:,} {name}" for name, table in self.tables.items())
+        return f"<Replay: {sizes}>"
+
+    def write(self, out: str | os.PathLike[str]) -> None:
+        """Write `<name>.parquet` for each table."""
+        folder = Folder(out)
+        if filesystem.exists(folder.root) and not filesystem.is_folder(folder.root):
+            raise InputError(f"{folder}: it is a file; a replay needs a folder")
+        had_scratch = folder.has(SCRATCH)
+        for name, table in self.tables.items():
+            folder.write(f"{name}.parquet", parquet_bytes(table))
+        if not had_scratch:
+            folder.remove(SCRATCH)
+
+
+def replay(
+    run: RunReader,
+    variant: int,
+    windows: Sequence[int] | None = None,
+    *,
+    spec: Spec | None = None,
+    backend: str | None = None,
+    **options: Any,
+) -> Replay:
+    """`spec` stands in for the stored one: for data that has moved, and for Python objects."""
+    variants, listed = run.table("variants"), run.table("windows")
+    _check_number("variant", variant, variants.num_rows)
+    places = range(listed.num_rows) if windows is None else list(windows)
+    for place in places:
+        _check_number("window", place, listed.num_rows)
+    if not places:
+        raise InputError("windows: the list is empty; leave it out to replay them all")
+    spec = spec or run.spec
+    job = _job_of(run, spec, variants)
+    keys = listed["key"].to_pylist()
+    found = _windows_of(run, spec, job, {keys[place]: place for place in sorted(places)})
+    # One backtest is one thread, which a CPU runs faster; only a network's bits need the GPU.
+    was_on_gpu = spec.engine == "policy" and run.manifest["backend"] == "gpu"
+    device = get_device(backend or ("auto" if was_on_gpu else "cpu"))
+    pieces: dict[str, list[pa.Table]] = {}
+    for place, window in found.items():
+        narrow = job.narrowed_to([window])
+
+        def read(window: Window = window, job: Job = narrow) -> Iterator[Any]:
+            return stream_chunks([window], job.columns([window]), _CHUNK_ROWS, device)
+
+        tables = narrow.replay(window, read, variants.take([variant]), device, **options)
+        for name, table in tables.items():
+            pieces.setdefault(name, []).append(_labelled(table, window, place))
+    return Replay(
+        {name: pa.concat_tables(all, promote_options="permissive") for name, all in pieces.items()}
+    )
+
+
+def _check_number(what: str, number: object, count: int) -> None:
+    if not isinstance(number, Integral) or not 0 <= int(number) < count:
+        raise InputError(f"the run has no {what} {number!r}; they go from 0 to {count - 1}")
+
+
+def _job_of(run: RunReader, spec: Spec, variants: pa.Table) -> Job:
+    """From what the run stored, whatever has become of the strategy's file and of `params_file`."""
+    columns = {
+        axis["name"]: tuple(
+            spell(value, axis["kind"]) for value in pc.unique(variants[axis["column"]]).to_pylist()
+        )
+        for axis in run.manifest["axes"]
+        if axis["from_params_file"]
+    }
+    job = prepare(for_engine(with_columns(spec, "params_file", columns)), run.stored_files())
+    ours, theirs = job_hashes(job), run.manifest["hashes"]
+    if ours["engine_version"] != theirs["engine_version"]:
+        warnings.warn(
+            f"{run.folder} was made by another version of the {spec.engine} engine, "
+            "so this replay may differ from its metrics",
+            stacklevel=4,
+        )
+    elif changed := [name for name in ("strategy", "settings") if ours[name] != theirs[name]]:
+        raise InputError(
+            f"{run.folder}: cannot replay, since the run had other {' and '.join(changed)} "
+            "than its spec has now"
+        )
+    return job
+
+
+def _windows_of(run: RunReader, spec: Spec, job: Job, wanted: dict[str, int]) -> dict[int, Window]:
+    """From the parts that the run read if they are still there, or else from the spec's paths."""
+    parts = [_part_from(entry) for entry in json.loads(run.read(PARTS))]
+    if not parts or not all(filesystem.exists(part.path) for part in parts):
+        with Workers(Settings(backend="cpu")) as workers:
+            parts = find_parts(spec, job.kind, workers, Progress())
+    by_key = {window_key(job, window): window for window in job.windows(parts)}
+    if lost := [place for key, place in wanted.items() if key not in by_key]:
+        raise DataError(
+            f"{run.folder}: the inputs of window {lost[0]} have changed since the run, so a replay "
+            "would not show what it did; give a spec that names the files as they were"
+        )
+    return {place: by_key[key] for key, place in wanted.items()}
+
+
+def _part_from(entry: dict[str, Any]) -> Part:
+    groups = tuple(RowGroup(**group) for group in entry["row_groups"])
+    return Part(**entry | {"row_groups": groups, "extra_columns": tuple(entry["extra_columns"])})
+
+
+def _labelled(table: pa.Table, window: Window, place: int) -> pa.Table:
+    labels = {"symbol": window.symbol, "venue": window.venue, "window": place}
+    table = table.drop_columns([name for name in labels if name in table.column_names])
+    for name, label in labels.items():
+        table = table.append_column(name, pa.array([label]).take(np.zeros(table.num_rows, int)))
+    return table

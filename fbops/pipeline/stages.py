@@ -1,0 +1,170 @@
+"""A run from spec to results: ingest, plan, simulate, reduce.
+
+The command line and the Python API call the stages directly, and the Prefect flow wraps each in a
+task. Nothing else differs between them.
+"""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fbops._version import __version__
+from fbops.pipeline.execute import Execution, failure_of
+from fbops.pipeline.inputs import find_parts
+from fbops.pipeline.plan import Plan, make_plan, prepare_job
+from fbops.pipeline.planner import Capacity, Planner, Task
+from fbops.pipeline.progress import Progress
+from fbops.pipeline.record import Record, check_usable, differences, holds_finished
+from fbops.pipeline.settings import Settings
+from fbops.pipeline.workers import Workers
+from fbops.results.folder import Folder
+from fbops.results.ledger import blocks_in
+from fbops.results.reader import RunReader
+from fbops.results.reuse import adopt
+from fbops.spec.load import naming_file
+from fbops.spec.model import Spec
+
+Stage = Callable[[str, Callable[[], Any]], Any]
+"""Runs one stage, given its name and its work, and gives back what the work does."""
+
+_PATHS_CHECKED = 20
+
+
+@dataclass(frozen=True)
+class Schedule:
+    backend: str
+    """In words."""
+    capacity: Capacity
+    tasks: list[Task]
+    peak_bytes: int
+    """The estimate for the heaviest task."""
+
+
+def directly(name: str, work: Callable[[], Any]) -> Any:
+    return work()
+
+
+def run_stages(
+    spec: Spec,
+    out: str | os.PathLike[str],
+    settings: Settings,
+    progress: Progress,
+    stage: Stage = directly,
+) -> RunReader:
+    folder = Folder(out)
+    with naming_file(spec.file), Workers(settings) as workers:
+        job, variants = prepare_job(spec)
+        check_usable(folder)
+        source = (
+            None if settings.reuse is None else RunReader(settings.reuse, allow_incomplete=True)
+        )
+        progress.note(f"back end: {workers.backend.description}")
+        parts = stage("ingest", lambda: find_parts(spec, job.kind, workers, progress))
+        plan: Plan = stage("plan", lambda: make_plan(spec, job, variants, parts))
+        progress.note(
+            f"{spec.name}: {counted(variants.num_rows, 'variant')} x "
+            f"{counted(len(plan.windows), 'window')} ({counted(plan.rows, 'row')})"
+        )
+        with folder.locked() as is_held:
+            if holds_finished(folder, plan):
+                progress.note(f"{folder} already holds this run, complete")
+                return RunReader(out)
+            record = Record(folder, plan, is_held)
+            with record.attempting():
+                _take_finished_work(plan, record, source, progress)
+                stage("simulate", lambda: _simulate(plan, record, workers, settings, progress))
+                stage("reduce", record.complete)
+    return RunReader(out)
+
+
+def preview(spec: Spec, settings: Settings, progress: Progress) -> tuple[Plan, Schedule]:
+    """What a run into an empty folder would do."""
+    with naming_file(spec.file), Workers(settings) as workers:
+        job, variants = prepare_job(spec)
+        plan = make_plan(spec, job, variants, find_parts(spec, job.kind, workers, progress))
+        everything = np.ones((len(plan.windows), blocks_in(variants.num_rows)), bool)
+        return plan, _schedule(plan, everything, workers, settings)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _take_finished_work(
+    plan: Plan, record: Record, source: RunReader | None, progress: Progress
+) -> None:
+    resumed = record.ledger.finished_backtests
+    if resumed:
+        progress.note(f"resuming: {resumed:,} of {plan.backtests:,} backtests are done")
+    if source is not None:
+        causes = differences(plan, source.manifest)
+        obstacles = [text for key, text in causes.items() if key not in ("variants", "inputs")]
+        # Work that another release did would hide any change that this one brings.
+        if source.manifest["versions"]["fbops"] != __version__:
+            obstacles.append("another version of fbops made it")
+        if obstacles:
+            progress.note(f"reusing nothing of {source.folder}: {', '.join(obstacles)}")
+        else:
+            adopt(record.ledger, plan.variants, source)
+            reused = record.ledger.finished_backtests - resumed
+            progress.note(
+                f"reusing {reused:,} of {plan.backtests:,} backtests from {source.folder}"
+            )
+    record.attempt["resumed_backtests"] = resumed
+    record.attempt["reused_backtests"] = record.ledger.finished_backtests - resumed
+
+
+def _schedule(
+    plan: Plan, pending: NDArray[np.bool_], workers: Workers, settings: Settings
+) -> Schedule:
+    rows = np.array([window.rows + window.warmup_rows for window in plan.windows])
+    share = float(rows @ pending.mean(axis=1))
+    capacity = workers.capacity(round(share * _effort_per_row(plan)))
+    planner = Planner(plan.job, plan.windows, plan.variants, capacity)
+    tasks = planner.tasks(pending, settings.task_backtests, settings.chunk_rows)
+    if not settings.is_remote:
+        capacity = Capacity(
+            capacity.backend, min(capacity.workers, len(tasks)), capacity.task_bytes
+        )
+    peak = max(map(planner.bytes_for, tasks))
+    return Schedule(workers.backend.description, capacity, tasks, peak)
+
+
+def _effort_per_row(plan: Plan) -> int:
+    """Roughly, in the time that one variant of a book strategy takes over a row."""
+    each_variant = 30 if plan.spec.engine == "policy" else 1
+    return plan.variants.num_rows * each_variant + 25 * (1 + len(plan.spec.features.root))
+
+
+def _simulate(
+    plan: Plan, record: Record, workers: Workers, settings: Settings, progress: Progress
+) -> None:
+    pending = record.ledger.pending
+    record.attempt |= {"backend": workers.backend.name, "device": workers.backend.description}
+    if not pending.any():
+        return
+    schedule = _schedule(plan, pending, workers, settings)
+    capacity, tasks = schedule.capacity, schedule.tasks
+    paths = sorted({piece.part.path for window in plan.windows for piece in window.pieces})
+    workers.check_readable([*paths[:: len(paths) // _PATHS_CHECKED + 1], paths[-1]])
+    client = workers.client_for(capacity)
+    where = "in this process" if client is None else f"on {counted(capacity.workers, 'worker')}"
+    progress.note(f"simulating {counted(len(tasks), 'task')} {where}")
+    cluster = None if client is None else workers.cluster_name
+    record.attempt |= {"workers": capacity.workers, "cluster": cluster}
+    record.save()
+    total = plan.rows * plan.variants.num_rows
+    left = sum(plan.windows[w].rows * len(task.variants) for task in tasks for w in task.windows)
+    execution = Execution(plan, record.ledger, capacity.backend, record.tally, progress)
+    with progress.simulating(total, total - left):
+        if client is None:
+            execution.in_process(tasks)
+        else:
+            # A backlog hides a network's delay, and lets a cluster that can grow see a need to.
+            execution.on_cluster(tasks, client, capacity.workers * (2 if settings.is_remote else 1))
+    if record.tally.failures:
+        raise failure_of(plan, record.tally.failures)

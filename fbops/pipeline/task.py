@@ -1,0 +1,101 @@
+"""What runs on a worker. It reads data but writes nothing: results go back to the driver, so a
+worker that outlives its run, or repeats a task, cannot touch the run's folder."""
+
+import copy
+import pickle
+import sys
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from fbops import _version
+from fbops.data.model import Window
+from fbops.data.stream import stream_chunks
+from fbops.engines.base import Job
+from fbops.errors import BackendError, FbopsError, RunError, SpecError
+from fbops.results.ledger import Cells, pack
+from fbops.runtime import Counters, choose_backend, get_device
+
+
+@dataclass(frozen=True)
+class Order:
+    job: Job | bytes
+    """Pickled by the driver where it has to travel, so that a failure to load it is an outcome."""
+    windows: Sequence[Window]
+    variants: pa.Table
+    cells: Cells
+    chunk_rows: int
+    backend: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    content: bytes = b""
+    """The file for the order's cells."""
+    counters: Counters = field(default_factory=Counters)
+    error: FbopsError | None = None
+    out_of_memory: bool = False
+    trace: str = ""
+    """Of an error that fbops did not raise on purpose."""
+
+
+def simulate(order: Order) -> Outcome:
+    try:
+        job = _loaded(order.job)
+        device = get_device(order.backend)
+        columns = job.columns(order.windows)
+        with device.counting() as counters:
+            tables = job.simulate(
+                order.windows,
+                lambda: stream_chunks(order.windows, columns, order.chunk_rows, device),
+                order.variants,
+                device,
+            )
+        return Outcome(pack(order.cells, tables), counters)
+    except FbopsError as error:
+        return Outcome(error=type(error)(str(error)))
+    except Exception as error:  # A user's policy can raise anything, and the other windows go on.
+        cause = RunError(f"{type(error).__name__}: {error}".removesuffix(": "))
+        out_of_memory = isinstance(error, MemoryError) or "out of memory" in str(error).lower()
+        return Outcome(error=cause, out_of_memory=out_of_memory, trace=traceback.format_exc())
+
+
+def pickled(job: Job) -> bytes:
+    """Without the spec's strategy and frames: the job has made of them what it needs."""
+    import cloudpickle
+
+    data = job.spec.data.model_copy(update={"signals": None, "orders": None})
+    unread = {"strategy": None, "options": {}, "params": {}, "data": data}
+    light = copy.copy(job)
+    vars(light)["spec"] = job.spec.model_copy(update=unread)
+    try:
+        return bytes(cloudpickle.dumps(light))
+    except Exception as error:  # Each kind of object refuses in its own way.
+        raise SpecError(
+            f"an object in the spec cannot be sent to the workers ({error}); "
+            'with backend="cpu" and workers=1 it stays in this process'
+        ) from None
+
+
+def _loaded(job: Job | bytes) -> Job:
+    if not isinstance(job, bytes):
+        return job
+    try:
+        loaded: Job = pickle.loads(job)
+    except ImportError as error:
+        raise BackendError(f"a worker cannot load the job: {error}; install it there") from None
+    return loaded
+
+
+def versions() -> dict[str, str]:
+    """What a worker must share with the driver."""
+    return {"fbops": _version.__version__, "Python": "{}.{}".format(*sys.version_info)}
+
+
+def examine(backend: str) -> dict[str, object]:
+    """The back end that this process would use. Plain data, which any version can read."""
+    choice = choose_backend(backend)
+    device = choice.device
+    return {"backend": device.name, "description": str(choice), "bytes": device.memory_bytes}

@@ -1,0 +1,121 @@
+"""The variants table: the grid of params, or the rows of `params_file`, times the scenarios.
+
+The first param changes slowest and the last scenario fastest, so a set of params has all its
+scenarios side by side.
+"""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fbops.engines.metrics import SHARED_COLUMNS
+from fbops.errors import SpecError
+from fbops.results.publish import WINDOW_COLUMNS
+from fbops.results.summary import SUMMARY_COLUMNS, engine_totals
+from fbops.spec.model import Spec
+from fbops.spec.sweep import MAX_VARIANTS, Axis, TableColumn
+
+_TYPES = {
+    "int": pa.int64(),
+    "float": pa.float64(),
+    "bool": pa.bool_(),
+    "str": pa.string(),
+    "duration": pa.int64(),
+}
+
+
+def with_params_file(spec: Spec) -> Spec:
+    """The spec that an engine sees: the columns of `params_file` are among its params."""
+    if spec.params_file is None:
+        return spec
+    from fbops.data.table import read_table
+
+    is_file = isinstance(spec.params_file, str)
+    source = spec.resolve(spec.params_file) if is_file else spec.params_file
+    name = os.path.basename(spec.params_file) if is_file else "params_file"
+    table = read_table(source, label="params_file")
+    if table.rows == 0:
+        raise SpecError(f"params_file: {name} has no rows under its header")
+    # A table taken from an earlier run's variants still has their numbers.
+    columns = {c: tuple(table.values(c)) for c in table.names if c and c != "variant"}
+    if both := [column for column in columns if column in spec.params]:
+        raise SpecError(f"params.{both[0]}: it is also a column of {name}; give it in one place")
+    return with_columns(spec, name, columns)
+
+
+def with_columns(spec: Spec, file: str, columns: Mapping[str, tuple[Any, ...]]) -> Spec:
+    listed = {name: TableColumn(file, cells) for name, cells in columns.items()}
+    return spec.model_copy(update={"params": spec.params | listed, "params_file": None})
+
+
+def make_variants(axes: Sequence[Axis], engine: str) -> pa.Table:
+    axes = sorted(axes, key=lambda axis: axis.role == "scenario")
+    _check_names(axes, engine)
+    listed = [axis for axis in axes if axis.rows]
+    _check_rows_differ(listed)
+    dimensions = [listed] * bool(listed) + [
+        [axis] for axis in axes if axis.values and not axis.rows
+    ]
+    sizes = [len(first.rows or first.values) for first, *_ in dimensions]
+    count = math.prod(sizes)
+    if count > MAX_VARIANTS:
+        factors = [
+            f"{size:,} {'rows of params_file' if first.rows else first.name}"
+            for size, (first, *_) in zip(sizes, dimensions, strict=True)
+            if size > 1
+        ]
+        raise SpecError(
+            f"{' x '.join(factors)} make {count:,} variants, over the limit of {MAX_VARIANTS:,}; "
+            "sweep fewer values, or list the combinations that you want in a params_file"
+        )
+    variant, values, stride = np.arange(count), {}, count
+    for size, moving_together in zip(sizes, dimensions, strict=True):
+        stride //= size
+        for axis in moving_together:
+            choices = pa.array(axis.rows or axis.values, _TYPES[axis.kind])
+            values[axis.name] = choices.take(variant // stride % size)
+    columns = {axis.column: values[axis.follows or axis.name] for axis in axes}
+    return pa.table({"variant": variant, **columns})
+
+
+def axis_entries(axes: Sequence[Axis]) -> list[dict[str, Any]]:
+    """For the manifest."""
+    return [
+        {
+            "name": axis.name,
+            "column": axis.column,
+            "kind": axis.kind,
+            "role": axis.role,
+            "values": len(axis.values),
+            "follows": axis.follows,
+            "from_params_file": bool(axis.rows),
+        }
+        for axis in sorted(axes, key=lambda axis: axis.role == "scenario")
+    ]
+
+
+def _check_names(axes: Sequence[Axis], engine: str) -> None:
+    """Results are joined with the variants by name, in tools of which some ignore letter case."""
+    results = {"variant", "window", *WINDOW_COLUMNS, *SHARED_COLUMNS, *SUMMARY_COLUMNS}
+    results.update(engine_totals(engine)[0])
+    taken: dict[str, Axis] = {}
+    for axis in axes:
+        column = axis.column.lower()
+        if column in results or column in taken:
+            other = f"the {taken[column].role}" if column in taken else "the result column"
+            raise SpecError(
+                f"the {axis.role} {axis.name!r} is named like {other} {column!r}; "
+                f"give it another name, such as {axis.name + '_' + axis.role!r}"
+            )
+        taken[column] = axis
+
+
+def _check_rows_differ(listed: Sequence[Axis]) -> None:
+    seen: dict[tuple[Any, ...], int] = {}
+    for number, row in enumerate(zip(*(axis.rows for axis in listed), strict=True), start=1):
+        if seen.setdefault(row, number) != number:
+            raise SpecError(f"params_file: row {number} repeats row {seen[row]}")

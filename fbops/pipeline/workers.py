@@ -1,0 +1,237 @@
+"""Where a run's work happens: in this process, on a cluster started for it, or on the user's.
+
+Starting worker processes takes seconds, so none start until there is work that pays for them.
+"""
+
+import uuid
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self, TypeVar
+
+from fbops.data import filesystem
+from fbops.errors import BackendError, InputError
+from fbops.pipeline import clusters, task
+from fbops.pipeline.planner import Capacity
+from fbops.pipeline.settings import Settings
+from fbops.runtime.backend import requested_backend
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_SMALL_WORK = 300_000_000
+"""Rows x variants that one core gets through in about the time that a cluster takes to start."""
+_CUDA_CONTEXTS_BYTES = 2 * 10**9
+"""Device memory outside the pool: the worker's context and loaded code, and the driver's."""
+_PYTHON_BYTES = 300 * 10**6
+_TASK_SHARE = 0.6
+"""Of a worker's free memory. The rest is for decoding Parquet, and for gaps in the pool."""
+_WAIT_FOR_WORKERS_S = 300
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    description: str
+    """With the reason, where `auto` fell back."""
+    device_bytes: int
+
+
+class Workers:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._started = ExitStack()
+        self._client = settings.client
+        self._client_backend: str | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._started.close()
+
+    @cached_property
+    def backend(self) -> Backend:
+        wanted = requested_backend(self._settings.backend)
+        if self._settings.is_remote:
+            reports = self._ask_workers(task.examine, wanted)
+        else:
+            reports = {"this process": task.examine(wanted)}
+        # Under `auto`, one worker without a GPU puts the whole run on the CPU.
+        report = min(reports.values(), key=lambda found: (found["backend"], found["bytes"]))
+        return Backend(report["backend"], report["description"], report["bytes"])
+
+    @property
+    def cluster_name(self) -> str | None:
+        """For the manifest, which never holds an address."""
+        if self._settings.is_remote:
+            return "external"
+        return {"cpu": "LocalCluster", "gpu": "LocalCUDACluster"}.get(self._client_backend or "")
+
+    def capacity(self, work: int) -> Capacity:
+        """For `work` rows x variants."""
+        if self.backend.name == "gpu":
+            free = self._pool_bytes()
+        else:
+            free = self._settings.memory_bytes("cpu") - _PYTHON_BYTES
+        return Capacity(self.backend.name, self._count(work), int(free * _TASK_SHARE))
+
+    def client_for(self, capacity: Capacity) -> Any:
+        """A Dask client, or None where one CPU worker is asked for: this process is that one."""
+        if self._settings.is_remote:
+            return self._remote()
+        if capacity.backend == "cpu" and capacity.workers == 1:
+            return None
+        if self._client_backend != capacity.backend or self._threads() < capacity.workers:
+            self._started.close()
+            if capacity.backend == "gpu":
+                cluster = clusters.gpu_cluster(capacity.workers, self._pool_bytes())
+            else:
+                cluster = clusters.cpu_cluster(capacity.workers)
+            self._client = self._started.enter_context(cluster)
+            self._client_backend = capacity.backend
+        return self._client
+
+    def map(
+        self,
+        function: Callable[[Item], Result],
+        items: Iterable[Item],
+        *,
+        is_small: Callable[[], bool],
+        shared: str,
+    ) -> list[Result]:
+        """Work for CPUs that writes to the folder `shared`."""
+        items = list(items)
+        if self._settings.is_remote and items:
+            client = self._remote()
+            self._check_shared(shared)
+        elif len(items) < 2 or is_small():
+            client = None
+        else:
+            count = min(len(items), self._settings.workers or self._most_cpu_workers())
+            client = self.client_for(Capacity("cpu", count, 0))
+        if client is None:
+            return [function(item) for item in items]
+        futures = [submit(client, _returning_errors, function, item) for item in items]
+        try:
+            results: list[Result] = []
+            for future in futures:
+                results.append(future.result())
+                if isinstance(results[-1], InputError):
+                    raise results[-1]
+            return results
+        finally:
+            client.cancel(futures)
+
+    def check_readable(self, paths: Sequence[str]) -> None:
+        if not self._settings.is_remote:
+            return
+        for worker, missing in self._ask_workers(_missing, list(paths)).items():
+            if missing:
+                raise BackendError(
+                    f"the worker {worker} cannot see {missing[0]}; keep the dataset, or "
+                    "FBOPS_DATA_CACHE for raw files, on S3 or in a folder that every worker has"
+                )
+
+    def _check_shared(self, folder: str) -> None:
+        marker = f"{folder}/.{uuid.uuid4().hex}"
+        filesystem.write_bytes(b"", marker)
+        try:
+            self.check_readable([marker])
+        except BackendError as error:
+            raise BackendError(str(error).replace(marker, folder)) from None
+        finally:
+            filesystem.remove(marker)
+
+    def _count(self, work: int) -> int:
+        asked = self._settings.workers
+        if self._settings.is_remote:
+            return len(self._client.nthreads()) if self.backend.name == "gpu" else self._threads()
+        if self.backend.name == "gpu":
+            gpus = clusters.visible_gpus()
+            if asked is not None and asked > gpus:
+                raise InputError(f"workers: each takes a GPU, and this machine has {gpus}")
+            return asked or gpus
+        return asked or (1 if work < _SMALL_WORK else self._most_cpu_workers())
+
+    def _most_cpu_workers(self) -> int:
+        from distributed.system import MEMORY_LIMIT
+
+        # Few tasks come near their budget, and hardly ever all at once.
+        fitting = int(2 * MEMORY_LIMIT // self._settings.memory_bytes("cpu"))
+        return max(1, min(clusters.usable_cores(), fitting))
+
+    def _threads(self) -> int:
+        return max(1, sum(self._client.nthreads().values()))
+
+    def _pool_bytes(self) -> int:
+        total = min(self._settings.memory_bytes("gpu"), int(0.9 * self.backend.device_bytes))
+        return max(total - _CUDA_CONTEXTS_BYTES, total // 3)
+
+    def _remote(self) -> Any:
+        if self._client is None:
+            assert self._settings.scheduler is not None
+            self._client = self._started.enter_context(clusters.connected(self._settings.scheduler))
+        if self._client_backend is None:
+            self._client_backend = "any"
+            self._wait_for_a_worker()
+            self._check_versions()
+        return self._client
+
+    def _wait_for_a_worker(self) -> None:
+        if self._client.status != "running":
+            raise BackendError(f"the Dask client is {self._client.status}")
+        if self._client.nthreads():
+            return
+        try:
+            # A task, because a cluster that scales with its load starts no worker without one.
+            submit(self._client, int).result(timeout=_WAIT_FOR_WORKERS_S)
+        except TimeoutError:
+            raise BackendError(
+                f"no worker joined the Dask scheduler within {_WAIT_FOR_WORKERS_S} s"
+            ) from None
+
+    def _check_versions(self) -> None:
+        def versions() -> dict[str, str]:
+            # Nested, so that it travels by value to a worker that may have no fbops.
+            from fbops.pipeline.task import versions
+
+            return versions()
+
+        ours = versions()
+        for worker, theirs in self._ask_workers(versions).items():
+            if differing := [name for name in ours if theirs.get(name) != ours[name]]:
+                name = differing[0]
+                raise BackendError(
+                    f"the worker {worker} has {name} {theirs.get(name)}, and this process has "
+                    f"{ours[name]}; install the same on both"
+                )
+
+    def _ask_workers(self, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+        answers: dict[str, Any] = self._remote().run(function, *arguments, on_error="return")
+        for worker, answer in sorted(answers.items()):
+            if isinstance(answer, BaseException):
+                raise BackendError(f"the worker {worker} is not ready: {answer}")
+        return answers
+
+
+def submit(client: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+    with warnings.catch_warnings():
+        # Scattering, as Dask advises, would lose the arguments with a worker that dies.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        name = f"fbops-{function.__name__.strip('_')}-{uuid.uuid4().hex}"
+        return client.submit(function, *arguments, key=name)
+
+
+def _returning_errors(function: Callable[[Item], Result], item: Item) -> Result | InputError:
+    """Bad input that is raised on a worker would be logged there as a crash."""
+    try:
+        return function(item)
+    except InputError as error:
+        return type(error)(str(error))
+
+
+def _missing(paths: Sequence[str]) -> list[str]:
+    return [path for path in paths if not filesystem.exists(path)]

@@ -1,0 +1,86 @@
+"""`manifest.json`: what a run is, how far it got, and a checksum of each of its files."""
+
+import hashlib
+import json
+import os
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from fbops.errors import InputError, RunError
+from fbops.results.folder import Folder
+from fbops.spec.load import load_spec
+from fbops.spec.model import Spec
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+COMPLETE = "complete"
+
+Manifest = dict[str, Any]
+
+_REQUIRED = {"format_version", "run_id", "state", "spec", "identity", "axes", "files"}
+
+
+def read_manifest(folder: Folder) -> Manifest:
+    if not folder.has(MANIFEST):
+        raise InputError(f"{folder}: not a run; there is no {MANIFEST} in it")
+    try:
+        manifest = json.loads(folder.read(MANIFEST))
+    except ValueError as error:
+        raise RunError(f"{folder}: {MANIFEST} is damaged ({error})") from None
+    version = manifest.get("format_version") if isinstance(manifest, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(
+            f"{folder}: the run has format version {version}, and this fbops reads up to "
+            f"{FORMAT_VERSION}; upgrade fbops"
+        )
+    if version is None or not manifest.keys() >= _REQUIRED:
+        raise InputError(f"{folder}: not a run; its {MANIFEST} was not written by fbops")
+    return dict(manifest)
+
+
+def write_manifest(folder: Folder, manifest: Manifest) -> None:
+    folder.write(MANIFEST, (json.dumps(manifest, indent=1) + "\n").encode())
+
+
+def checksum(content: Any) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def digest_of(plain: Any) -> str:
+    return checksum(json.dumps(plain, sort_keys=True).encode())
+
+
+def as_json(value: Any) -> Any:
+    """Plain JSON data, with a short description in the place of each Python object."""
+    return to_jsonable_python(value, fallback=describe, inf_nan_mode="strings", bytes_mode="hex")
+
+
+def describe(value: Any) -> Any:
+    """Never a `repr`, which could hold a secret or a whole table."""
+    if hasattr(value, "tolist") and getattr(value, "ndim", 2) <= 1:
+        return value.tolist()
+    if isinstance(value, range):
+        return list(value)
+    if hasattr(value, "shape"):
+        return f"<{type(value).__name__} of {len(value)} rows>"
+    function = getattr(value, "function", value)
+    return f"<{getattr(function, '__name__', type(value).__name__)}>"
+
+
+def spec_entries(spec: Spec, folder: Folder) -> Manifest:
+    """The manifest's record of a spec. Its folder is kept two ways, so that either can move."""
+    folders = [spec.folder]
+    if folder.is_local:
+        folders.append(os.path.relpath(spec.folder, folder.root))
+    return {
+        "spec": spec.model_dump(mode="json", fallback=describe),
+        "spec_as_given": spec.model_dump(mode="json", fallback=describe, exclude_unset=True),
+        "spec_folder": folders,
+    }
+
+
+def stored_spec(manifest: Manifest, folder: Folder) -> Spec:
+    choices = [os.path.normpath(os.path.join(folder.root, f)) for f in manifest["spec_folder"]]
+    home = next(filter(os.path.isdir, choices), choices[0])
+    return load_spec(manifest["spec_as_given"]).located(home)

@@ -1,0 +1,96 @@
+"""Turns a run's finished work into its datasets.
+
+How they are cut into files follows from the counts of windows and variants alone, so the files do
+not depend on the cluster, the tasks or how many attempts it took.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fbops.results.folder import Folder
+from fbops.results.ledger import Ledger
+from fbops.results.manifest import checksum
+from fbops.results.summary import Summary
+
+WINDOW_COLUMNS = ("symbol", "venue", "window_start", "window_end", "day")
+"""What the `windows` table lends to each row of a result."""
+
+_VARIANTS_PER_SHARD = 2**18
+_BACKTESTS_PER_SHARD = 2**19
+_WRITERS = 4
+
+
+@dataclass(frozen=True)
+class Shard:
+    """The backtests of one file of each dataset."""
+
+    file: str
+    windows: range
+    variants: range
+
+
+def part_name(number: int) -> str:
+    return f"part-{number:05d}.parquet"
+
+
+def shards_of(windows: int, variants: int) -> Iterator[Shard]:
+    number = 0
+    for first_variant in range(0, variants, _VARIANTS_PER_SHARD):
+        stripe = range(variants)[first_variant : first_variant + _VARIANTS_PER_SHARD]
+        step = _BACKTESTS_PER_SHARD // len(stripe)
+        for first in range(0, windows, step):
+            yield Shard(part_name(number), range(windows)[first : first + step], stripe)
+            number += 1
+
+
+def parquet_bytes(table: pa.Table) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    # Few floats repeat, and finding that out is most of the time that a write takes.
+    repetitive = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
+    pq.write_table(table, sink, compression="zstd", use_dictionary=repetitive)
+    return sink.getvalue()
+
+
+def publish(folder: Folder, ledger: Ledger, windows: pa.Table, engine: str) -> dict[str, str]:
+    """Write `metrics`, the engine's other datasets and `summary`. Gives each file's checksum."""
+    checksums: dict[str, str] = {}
+
+    def write(dataset: str, file: str, table: pa.Table) -> None:
+        content = parquet_bytes(table)
+        folder.write(f"{folder.staged(dataset)}/{file}", content)
+        checksums[f"{dataset}/{file}"] = checksum(content)
+
+    writing: deque[Future[None]] = deque()
+    with ThreadPoolExecutor(_WRITERS) as writers:
+        for dataset, file, table in _tables(ledger, windows, engine):
+            writing.append(writers.submit(write, dataset, file, table))
+            if len(writing) > _WRITERS:
+                writing.popleft().result()
+        for future in writing:
+            future.result()
+    for dataset in sorted({name.partition("/")[0] for name in checksums}):
+        folder.publish(dataset)
+    return dict(sorted(checksums.items()))
+
+
+def _tables(ledger: Ledger, windows: pa.Table, engine: str) -> Iterator[tuple[str, str, pa.Table]]:
+    for shard in shards_of(windows.num_rows, ledger.variants):
+        if shard.windows.start == 0:
+            summary = Summary(engine, windows, shard.variants)
+        tables = ledger.tables(shard.windows, shard.variants)
+        for dataset, table in tables.items():
+            yield dataset, shard.file, _labelled(table, windows)
+        summary.add(tables["metrics"])
+        if shard.windows.stop == windows.num_rows:
+            yield "summary", part_name(shard.variants.start // _VARIANTS_PER_SHARD), summary.table()
+
+
+def _labelled(table: pa.Table, windows: pa.Table) -> pa.Table:
+    labels = windows.select(WINDOW_COLUMNS).take(table["window"])
+    rest = {name: table[name] for name in table.column_names if name not in WINDOW_COLUMNS}
+    return pa.table(dict(zip(WINDOW_COLUMNS, labels.columns, strict=True)) | rest)

@@ -1,0 +1,100 @@
+"""The best variants of a run, as its closing summary shows them.
+
+A scenario is an assumption, not a choice, so each set of params is ranked by its worst scenario.
+"""
+
+import math
+from dataclasses import dataclass
+from html import escape
+from typing import Any
+
+import numpy as np
+
+from fbops.results.reader import RunReader
+from fbops.spec.sweep import spell
+
+_FIGURES = {
+    "pnl": ",.2f",
+    "sharpe": ".2f",
+    "max_drawdown": ",.2f",
+    "trades": ",",
+    "win_rate": ".1%",
+}
+
+
+@dataclass(frozen=True)
+class Ranking:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    notes: list[str]
+
+    def text(self) -> str:
+        lines = [self.header, *self.rows] if self.rows else []
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        table = ["  ".join(map(str.rjust, line, widths)) for line in lines]
+        return "\n".join([self.title, *table, *self.notes])
+
+    def markdown(self) -> str:
+        def row(cells: list[str]) -> str:
+            return f"| {' | '.join(map(_inert, cells))} |"
+
+        rule = "|---:" * len(self.header) + "|"
+        table = "\n".join([row(self.header), rule, *map(row, self.rows)])
+        return "\n\n".join([_inert(self.title), table, *map(_inert, self.notes)])
+
+    def html(self) -> str:
+        def row(cells: list[str], tag: str) -> str:
+            return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
+
+        body = "".join(row(cells, "td") for cells in self.rows)
+        table = f"<table><thead>{row(self.header, 'th')}</thead><tbody>{body}</tbody></table>"
+        notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
+        return f"<div><p><b>{escape(self.title)}</b></p>{table}{notes}</div>"
+
+
+def rank(run: RunReader, top: int = 10) -> Ranking:
+    axes = [axis for axis in run.manifest["axes"] if axis["values"] > 1]
+    scenarios = math.prod(axis["values"] for axis in axes if axis["role"] == "scenario")
+    summary = run.table("summary")
+    # A set of params has its scenarios side by side; an error in any of them rules it out.
+    pnl = summary["pnl"].fill_null(-np.inf).to_numpy().reshape(-1, scenarios)
+    worst = pnl.min(axis=1)
+    best = [row for row in np.argsort(-worst, kind="stable")[:top] if np.isfinite(worst[row])]
+    chosen = np.array([row * scenarios + pnl[row].argmin() for row in best], np.int64)
+    values, figures = run.table("variants").take(chosen), summary.take(chosen)
+    rows = [
+        [
+            str(variant["variant"]),
+            *(_shown(spell(variant[axis["column"]], axis["kind"]), "") for axis in axes),
+            *(_shown(figure[name], style) for name, style in _FIGURES.items()),
+        ]
+        for variant, figure in zip(values.to_pylist(), figures.to_pylist(), strict=True)
+    ]
+    title = f"{run.manifest['name']}: the best {len(rows)} of {summary.num_rows:,} variants by pnl"
+    if scenarios > 1:
+        title = (
+            f"{run.manifest['name']}: the best {len(rows)} of {len(pnl):,} sets of params by pnl, "
+            f"each in the worst of its {scenarios:,} scenarios ({summary.num_rows:,} variants)"
+        )
+    notes = [
+        "This ranking is in-sample: the best of many looks good by chance alone. "
+        "`fbops select` gives out-of-sample figures."
+    ]
+    if failed := summary["error"].drop_null():
+        notes.append(
+            f"{len(failed):,} variants met an error and do not rank; the first: {failed[0]}"
+        )
+    return Ranking(title, ["variant", *(axis["name"] for axis in axes), *_FIGURES], rows, notes)
+
+
+def _shown(value: Any, style: str) -> str:
+    if value is None:
+        return "-"
+    text = format(value, style or (".6g" if isinstance(value, float) else ""))
+    return text if text.isprintable() else ascii(text)
+
+
+def _inert(text: str) -> str:
+    """Markdown that shows `text` as it is."""
+    return "".join(f"\\{char}" if char in "\\`*_[]<>|#!&~" else char for char in text)

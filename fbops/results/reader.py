@@ -1,0 +1,117 @@
+"""Reads a stored run. Every file is checked against the manifest before it is believed."""
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from fbops.errors import InputError, RunError, suggest
+from fbops.results.folder import Folder
+from fbops.results.manifest import COMPLETE, checksum, read_manifest, stored_spec
+from fbops.spec.model import Spec
+
+STORED = "stored"
+"""The folder for the strategy's source, and whatever else a replay needs."""
+PARTS = "parts.json"
+"""The files of market data that the run read, each with a digest of its rows."""
+
+
+class RunReader:
+    def __init__(self, path: str | os.PathLike[str], *, allow_incomplete: bool = False) -> None:
+        self.folder = Folder(path)
+        self.manifest = read_manifest(self.folder)
+        if self.manifest["state"] != COMPLETE and not allow_incomplete:
+            cause = f": {error}" if (error := self.manifest.get("error")) else ""
+            raise RunError(
+                f"{self.folder}: the run is incomplete ({self.manifest['state']}{cause}); "
+                "run its spec again on this folder to finish it"
+            )
+
+    @cached_property
+    def spec(self) -> Spec:
+        return stored_spec(self.manifest, self.folder)
+
+    @property
+    def params(self) -> list[str]:
+        """Columns of `variants`."""
+        return [axis["column"] for axis in self.manifest["axes"] if axis["role"] == "param"]
+
+    @property
+    def scenarios(self) -> list[str]:
+        return [axis["column"] for axis in self.manifest["axes"] if axis["role"] == "scenario"]
+
+    @property
+    def datasets(self) -> list[str]:
+        folders = {name.partition("/")[0] for name in self.manifest["files"]}
+        return sorted(folders - {STORED, PARTS})
+
+    def table(
+        self,
+        dataset: str,
+        columns: Sequence[str] | None = None,
+        variants: Sequence[int] | None = None,
+    ) -> pa.Table:
+        """A whole dataset, or its rows for some variants."""
+        return pa.concat_tables(
+            self.shards(dataset, columns, variants), promote_options="permissive"
+        )
+
+    def shards(
+        self,
+        dataset: str,
+        columns: Sequence[str] | None = None,
+        variants: Sequence[int] | None = None,
+    ) -> Iterator[pa.Table]:
+        """A file at a time: some windows x a range of variants, sorted in that order."""
+        if dataset not in self.datasets:
+            raise InputError(
+                f"{self.folder}: the run has no dataset {dataset!r}; "
+                + suggest(dataset, self.datasets)
+            )
+        for name in self._files_in(dataset):
+            yield self.parquet(name, columns, variants)
+
+    def parquet(
+        self,
+        name: str,
+        columns: Sequence[str] | None = None,
+        variants: Sequence[int] | None = None,
+    ) -> pa.Table:
+        file = pq.ParquetFile(pa.BufferReader(self.read(name)))
+        present = file.schema_arrow.names
+        for column in columns or ():
+            if column not in present:
+                raise InputError(f"{self.folder}: no column {column!r}; {suggest(column, present)}")
+        columns = present if columns is None else list(columns)
+        if variants is None or "variant" not in present:
+            return file.read(columns)
+        table = file.read(list({*columns, "variant"}))
+        wanted = pc.is_in(table["variant"], pa.array(variants, pa.int64()))
+        return table.filter(wanted).select(columns)
+
+    def stored_files(self) -> dict[str, bytes]:
+        return {name.partition("/")[2]: self.read(name) for name in self._files_in(STORED)}
+
+    def read(self, name: str) -> bytes:
+        content = self.folder.read(name) if self.folder.has(name) else None
+        if content is None or checksum(content) != self.manifest["files"][name]:
+            raise RunError(
+                f"{self.folder}: {name} is {'missing' if content is None else 'damaged'}, so the "
+                "run is incomplete; run its spec again on this folder to repair it"
+            )
+        return content
+
+    def is_intact(self) -> bool:
+        """Whether the run is complete, with every file as it was written."""
+        try:
+            for name in self.manifest["files"]:
+                self.read(name)
+        except RunError:
+            return False
+        return bool(self.manifest["state"] == COMPLETE)
+
+    def _files_in(self, dataset: str) -> list[str]:
+        return sorted(name for name in self.manifest["files"] if name.startswith(f"{dataset}/"))

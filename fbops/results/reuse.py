@@ -1,0 +1,74 @@
+"""Takes finished cells from a stored run: another one, or what is sound of a damaged one."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from fbops.errors import RunError
+from fbops.results.ledger import (
+    BLOCK,
+    Cells,
+    Ledger,
+    Tables,
+    blocks_in,
+    pack,
+    variant_ranges,
+    with_windows,
+)
+from fbops.results.publish import WINDOW_COLUMNS, shards_of
+from fbops.results.reader import RunReader
+
+
+def adopt(ledger: Ledger, variants: pa.Table, source: RunReader) -> None:
+    """Copy every pending cell that `source` holds. The caller has compared the engines."""
+    same = _same_blocks(variants, source.table("variants"))
+    window_of = {key: window for window, key in enumerate(ledger.window_keys)}
+    pending = ledger.pending
+    for cells, tables in _finished_in(source):
+        usable = same.copy()
+        usable[: cells.start // BLOCK] = usable[blocks_in(cells.stop) :] = False
+        for span in variant_ranges(usable, ledger.variants):
+            blocks = slice(span.start // BLOCK, blocks_in(span.stop))
+            wanted = np.array(
+                [k in window_of and pending[window_of[k], blocks].any() for k in cells.window_keys]
+            )
+            if keys := [cells.window_keys[place] for place in np.flatnonzero(wanted)]:
+                kept = Cells(keys, span.start, span.stop)
+                ledger.add(kept, pack(kept, {n: _cut(t, wanted, span) for n, t in tables.items()}))
+
+
+def _same_blocks(ours: pa.Table, theirs: pa.Table) -> np.ndarray:
+    firsts = range(0, ours.num_rows, BLOCK)
+    if ours.equals(theirs):
+        return np.ones(len(firsts), bool)
+    return np.array(
+        [ours.slice(first, BLOCK).equals(theirs.slice(first, BLOCK)) for first in firsts]
+    )
+
+
+def _cut(table: pa.Table, windows: np.ndarray, variants: range) -> pa.Table:
+    window, variant = table["window"].to_numpy(), table["variant"].to_numpy()
+    keep = windows[window] & (variant >= variants.start) & (variant < variants.stop)
+    return with_windows(table, (np.cumsum(windows) - 1)[window]).filter(keep)
+
+
+def _finished_in(source: RunReader) -> Iterator[tuple[Cells, Tables]]:
+    keys = source.table("windows", ["key"])["key"].to_pylist()
+    variants = source.manifest["variants"]
+    unfinished = Ledger(source.folder, keys, variants)
+    unfinished.scan()
+    yield from unfinished.finished()
+    datasets = [name for name in source.datasets if name not in ("variants", "windows", "summary")]
+    for shard in shards_of(len(keys), variants) if datasets else ():
+        tables = {}
+        try:
+            for dataset in datasets:
+                if (name := f"{dataset}/{shard.file}") in source.manifest["files"]:
+                    table = source.parquet(name).drop_columns(list(WINDOW_COLUMNS))
+                    places = table["window"].to_numpy() - shard.windows.start
+                    tables[dataset] = with_windows(table, places)
+        except RunError:
+            continue
+        shard_keys = keys[shard.windows.start : shard.windows.stop]
+        yield Cells(shard_keys, shard.variants.start, shard.variants.stop), tables

@@ -1,0 +1,91 @@
+"""Starts a flow from the command line, which prints a failure itself, as one message."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fbops.errors import BackendError, RunError
+from fbops.flows.settings import api_is_configured
+from fbops.pipeline.plan import prepare_job
+from fbops.pipeline.progress import ConsoleProgress
+from fbops.pipeline.record import check_usable
+from fbops.pipeline.settings import Settings
+from fbops.results.folder import Folder
+from fbops.results.reader import RunReader
+from fbops.spec.load import naming_file
+from fbops.spec.model import Spec
+
+
+def run_through_flow(spec: Spec, out: str, settings: Settings) -> RunReader:
+    """`spec` came from a file, and the flow is given that file's name."""
+    # Prefect takes seconds to start, and records its parameters: refuse what is wrong before that.
+    with naming_file(spec.file):
+        prepare_job(spec)
+    check_usable(Folder(out))
+    reuse = None if settings.reuse is None else Folder(settings.reuse).root
+    memory = None if settings.memory is None else str(settings.memory)
+    with on_the_console():
+        from fbops.flows.backtesting import backtest
+
+        backtest(
+            spec.file, out, settings.backend, settings.scheduler, settings.workers, memory, reuse
+        )
+    return RunReader(out)
+
+
+@contextmanager
+def on_the_console() -> Iterator[None]:
+    """Show fbops's own progress in place of Prefect's log, which still reaches its server."""
+    console = ConsoleProgress()
+    if not api_is_configured():
+        os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_ENABLED", "true")
+        console.note("starting Prefect's embedded server")
+
+    from prefect.exceptions import CancelledRun, TerminationSignal
+
+    from fbops.flows.stages import CONSOLE
+
+    _check_server()
+    token = CONSOLE.set(console)
+    try:
+        with _console_log_off():
+            yield
+    except CancelledRun as cancelled:
+        raise RunError(str(cancelled)) from None
+    except TerminationSignal:
+        raise KeyboardInterrupt from None
+    finally:
+        CONSOLE.reset(token)
+
+
+def _check_server() -> None:
+    from prefect import get_client
+
+    try:
+        with _console_log_off(), get_client(sync_client=True) as client:
+            failure = client.api_healthcheck()
+    except (RuntimeError, ValueError) as error:
+        failure = error
+    if failure is not None:
+        # Only the kind of failure: its text can hold the API's address, and that a password.
+        raise BackendError(
+            f"cannot reach the Prefect API ({type(failure).__name__}); "
+            "start its server, or run without it by adding --no-flow"
+        )
+
+
+@contextmanager
+def _console_log_off() -> Iterator[None]:
+    from prefect.logging.handlers import PrefectConsoleHandler
+
+    loggers = [logging.getLogger(name) for name in ("", "prefect")]
+    handlers = [h for log in loggers for h in log.handlers if isinstance(h, PrefectConsoleHandler)]
+    levels = [handler.level for handler in handlers]
+    for handler in handlers:
+        handler.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        for handler, level in zip(handlers, levels, strict=True):
+            handler.setLevel(level)
