@@ -94,7 +94,7 @@ def ingest(
     data = _data_section(locals())
     from fbops.pipeline import api
 
-    keys = data.model_dump(exclude_defaults=True)
+    keys = data.model_dump(exclude_unset=True, exclude_none=True)
     done = api.ingest(files, out, scheduler=scheduler, workers=workers, **keys)
     for note in done.notes:
         typer.echo(f"note: {note}", err=True)

@@ -58,6 +58,14 @@ def take(rows: Rows, index: NDArray[np.int64]) -> Rows:
     return as_bytes(rows).take(index).view(rows.dtype)
 
 
+def joined_if_small(pieces: list[Rows]) -> list[Rows]:
+    """One copy costs less than handling many short pieces each by itself."""
+    if sum(map(len, pieces)) >= 512 * len(pieces):
+        return pieces
+    raw = b"".join([rows.view(np.uint8).data for rows in pieces])
+    return [np.frombuffer(raw, pieces[0].dtype)]
+
+
 def split(codes: NDArray[Any]) -> Iterator[NDArray[np.int64]]:
     """The positions of each distinct code, in their own order.
 

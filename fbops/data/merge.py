@@ -16,8 +16,9 @@ import pyarrow.parquet as pq
 from fbops.data.batch import Batch, Rows, as_bytes, pack
 from fbops.data.filesystem import open_file
 from fbops.data.model import CLOCK, NO_PRICE, PRICE_SCALE, Part
+from fbops.data.part_file import GROUP_ROWS, stored_columns
 from fbops.data.times import iso
-from fbops.data.writer import GROUP_ROWS, book_name, stored_columns
+from fbops.data.writer import book_name
 from fbops.errors import DataError
 
 Sourced = tuple[Part, str]

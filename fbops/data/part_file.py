@@ -1,0 +1,164 @@
+"""Writes one part: rows become Parquet row groups, and a digest of their values."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from fbops.data.batch import Rows, joined_if_small
+from fbops.data.model import BAR_COLUMNS, CLOCK, LEVELS, NO_PRICE, Part, RowGroup, book_columns
+from fbops.data.times import UTC_NS
+
+GROUP_ROWS = 131_072
+_TILE_ROWS = 1024
+"""Rows turned into columns at a time, so that they stay in the cache for all columns."""
+_BOOK_TYPES: dict[str, type] = {
+    name: np.int8 if name == "side" else np.float64 if name == "size" or "_sz" in name else np.int64
+    for name in book_columns()
+}
+
+Columns = dict[str, NDArray[Any]]
+
+
+def stored_columns(part: Part) -> tuple[str, ...]:
+    """Those that hold data: a shallow book's deeper levels are padding."""
+    return book_columns(part.depth) if part.kind == "book" else (*BAR_COLUMNS, *part.extra_columns)
+
+
+def _column_types(part: Part) -> dict[str, type]:
+    if part.kind == "bars":
+        return {n: np.int64 if n in BAR_COLUMNS[:2] else np.float64 for n in stored_columns(part)}
+    return _BOOK_TYPES
+
+
+class Scratch:
+    """Memory for one row group, kept because touching new pages costs more than filling them."""
+
+    def __init__(self) -> None:
+        self._words = np.empty(0, np.int64)
+
+    def columns(self, types: dict[str, type], rows: int) -> Columns:
+        if len(self._words) < len(types) * rows:
+            self._words = np.empty(len(types) * min(4 * rows, GROUP_ROWS), np.int64)
+        words = self._words[: len(types) * rows].reshape(len(types), rows)
+        return {name: words[i].view(kind)[:rows] for i, (name, kind) in enumerate(types.items())}
+
+
+class PartFile:
+    def __init__(self, part: Part) -> None:
+        """`part` says what the rows are and where they go. It has no rows yet."""
+        self._part = part
+        self._file: pq.ParquetWriter | None = None
+        self._groups: list[RowGroup] = []
+        self._volume = 0.0
+        shape = [part.kind, part.depth, part.bar_ns, list(part.extra_columns)]
+        self._hash = hashlib.sha256(ascii(shape).encode())
+
+    @property
+    def is_open(self) -> bool:
+        return self._file is not None
+
+    def write_group(self, pieces: list[Rows], scratch: Scratch) -> None:
+        part, count = self._part, sum(map(len, pieces))
+        columns = scratch.columns(_column_types(part), count)
+        stored = stored_columns(part)
+        start = 0
+        for tile in _tiles(pieces):
+            for name in stored:
+                columns[name][start : start + len(tile)] = tile[name]
+            start += len(tile)
+        (_tidy_book if part.kind == "book" else _tidy_bars)(columns, part.depth)
+        for name in stored:
+            _hash_changes(self._hash, columns[name])
+        clock = columns[CLOCK[part.kind]]
+        self._groups.append(RowGroup(count, int(clock[0]), int(clock[-1])))
+        self._volume += float(np.nansum(columns["size" if part.kind == "book" else "volume"]))
+
+        table = _arrow_table(part, columns, count)
+        self._file = self._file or pq.ParquetWriter(
+            part.path,
+            table.schema,
+            # Plain pages under Snappy write three times faster than dictionaries.
+            compression="snappy",
+            use_dictionary=["symbol", "venue"],
+            write_statistics=[CLOCK[part.kind], "symbol", "venue"],
+            write_batch_size=16_384,
+            data_page_size=1 << 17,
+            write_page_checksum=True,
+            store_schema=False,
+        )
+        self._file.write_table(table, row_group_size=GROUP_ROWS)
+
+    def close(self) -> Part:
+        assert self._file is not None
+        self._file.close()
+        self._file = None
+        with open(self._part.path, "rb") as written:
+            os.fsync(written.fileno())
+        digest = self._hash.hexdigest()
+        return replace(self._part, row_groups=(*self._groups,), digest=digest, volume=self._volume)
+
+    def abandon(self) -> None:
+        if self._file is not None:
+            with suppress(OSError):
+                self._file.close()
+
+
+def _tiles(pieces: list[Rows]) -> Iterator[Rows]:
+    for rows in joined_if_small(pieces):
+        for start in range(0, len(rows), _TILE_ROWS):
+            yield rows[start : start + _TILE_ROWS]
+
+
+def _tidy_book(columns: Columns, depth: int) -> None:
+    """One spelling for an empty level and for a row with no print, whatever the source's was."""
+    for level in range(LEVELS):
+        for side in ("bid", "ask"):
+            price, size = columns[f"{side}_px_{level:02d}"], columns[f"{side}_sz_{level:02d}"]
+            if level >= depth:
+                price.fill(NO_PRICE)
+                size.fill(0)
+            elif (mismatched := (price == NO_PRICE) != (size == 0)).any():
+                price[mismatched], size[mismatched] = NO_PRICE, 0
+    no_print = (columns["price"] == NO_PRICE) | (columns["size"] == 0)
+    for name, empty in (("price", NO_PRICE), ("size", 0), ("side", 0)):
+        np.putmask(columns[name], no_print, empty)
+
+
+def _tidy_bars(columns: Columns, depth: int) -> None:
+    """One NaN and one zero, since digests compare bits."""
+    for values in columns.values():
+        if values.dtype == np.float64:
+            values[np.isnan(values)] = np.nan
+            values += 0.0
+
+
+def _hash_changes(digest: "hashlib._Hash", values: NDArray[Any]) -> None:
+    """Where the values change and to what: it says as much as all of them, in far fewer bytes."""
+    bits = values.view(f"i{values.itemsize}")
+    changed = np.empty(len(bits), bool)
+    changed[0] = True
+    np.not_equal(bits[1:], bits[:-1], out=changed[1:])
+    digest.update(len(bits).to_bytes(4, "little"))
+    digest.update(np.packbits(changed).data)
+    digest.update(bits.compress(changed).data)
+
+
+def _arrow_table(part: Part, columns: Columns, count: int) -> pa.Table:
+    arrays = {}
+    for name, values in columns.items():
+        is_time = name in (CLOCK["book"], *BAR_COLUMNS[:2]) and values.dtype == np.int64
+        kind = UTC_NS if is_time else pa.from_numpy_dtype(values.dtype)
+        arrays[name] = pa.Array.from_buffers(kind, count, [None, pa.py_buffer(values)])
+    zeros = pa.array(np.zeros(count, np.int32))
+    for name, text in (("symbol", part.symbol), ("venue", part.venue)):
+        arrays[name] = pa.DictionaryArray.from_arrays(zeros, pa.array([text]), safe=False)
+    fields = [pa.field(name, array.type, nullable=False) for name, array in arrays.items()]
+    return pa.Table.from_arrays(list(arrays.values()), schema=pa.schema(fields))
