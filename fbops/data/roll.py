@@ -25,6 +25,11 @@ _SPREAD = re.compile(
 )
 
 
+def is_continuous(symbol: str) -> bool:
+    """Whether the vendor chose this contract, as in `ES.c.0@17077`."""
+    return re.fullmatch(r".+\.[cnv]\.\d+@\d+", symbol) is not None
+
+
 def is_spread(symbol: str) -> bool:
     """Whether a symbol is a spread, or another instrument made from contracts."""
     return _SPREAD.search(symbol.upper()) is not None

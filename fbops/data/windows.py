@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fbops.data.model import Part, Window
-from fbops.data.roll import front_months, is_spread, product_of
+from fbops.data.roll import front_months, is_continuous, is_spread, product_of
 from fbops.data.selection import select_parts
 from fbops.data.sessions import Sessions, period_days, sessions_of, spans_days, trading_day
 from fbops.data.timeline import Rows, Timeline, timelines
@@ -84,7 +84,8 @@ def _chains(lines: Sequence[Timeline]) -> list[list[Timeline]]:
         elif not is_spread(line.symbol):
             alone.append([line])
     symbols = sorted({line.symbol for line in lines})
-    if not chains and (len(symbols) > 1 or not alone):
+    nothing_to_choose = alone and (len(symbols) == 1 or all(map(is_continuous, symbols)))
+    if not chains and not nothing_to_choose:
         raise SpecError(
             f"data.roll: none of the symbols ({', '.join(symbols[:5])}) names a futures contract, "
             "as ESH4 or NQ 03-25 do; leave roll out to run each symbol on its own"

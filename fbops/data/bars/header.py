@@ -79,7 +79,10 @@ def given_roles(source: str, names: Sequence[str], columns: Mapping[str, object]
 def find_roles(names: Sequence[str], given: Mapping[str, str]) -> dict[str, str]:
     """The column for each role that has one."""
     roles = dict(given)
-    free = {plain(name): name for name in reversed(names) if name not in given.values()}
+    free: dict[str, str] = {}
+    for name in names:
+        if name not in given.values():
+            free.setdefault(plain(name), name)
     has_clock = bool({"time", "ts_open", "ts_close", "date"} & given.keys())
     for role, spellings in _SPELLINGS.items():
         found = [spelling for spelling in spellings.split() if spelling in free]

@@ -65,6 +65,8 @@ def read_bars(source: Any, data: Data) -> Iterator[Batch]:
             bars.places[one.rows],
             bars.unit,
             bar_ns=timing.bar_ns,
+            faults=one.faults,
+            notes=timing.notes,
         )
 
 

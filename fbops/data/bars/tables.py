@@ -21,7 +21,7 @@ from fbops.data.bars.stamped import PRICES, Stamp, Stamped
 from fbops.data.bars.wide import long_blocks, stacked
 from fbops.data.cells import cast, is_text
 from fbops.data.model import BAR_COLUMNS
-from fbops.data.table import Table, TableFile, _joined, open_table
+from fbops.data.table import Table, TableFile, join_blocks, open_table
 from fbops.errors import DataError
 from fbops.spec.data import Data
 
@@ -146,8 +146,7 @@ def _parsed(
                     notes.append(f"the column {name} is left out: {error}")
         parsed = {name: pa.array(values) for name, values in numbers.items()}
         blocks.append(replace(block, columns={**block.columns, **parsed}))
-    columns = {name: _joined([b.columns[name] for b in blocks]) for name in first.names}
-    return replace(first, columns=columns, places=np.concatenate([b.places for b in blocks]))
+    return join_blocks(blocks)
 
 
 def _numbers(block: Table, name: str) -> NDArray[np.float64]:
@@ -194,7 +193,7 @@ def _clock_columns(first: Table, roles: Mapping[str, str]) -> tuple[str, str | N
     date = roles.get("date")
     stamps: dict[str, Stamp | None] = {"ts_open": "open", "time": None, "ts_close": "close"}
     for role, stamp in stamps.items():
-        if name := roles.get(role):
+        if (name := roles.get(role)) is not None:
             if date is None:
                 return name, None, stamp
             if not holds_a_date(first, name):

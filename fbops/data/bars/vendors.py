@@ -81,6 +81,7 @@ def symbol_from_name(file_name: str) -> str:
     if contract := re.match(r"[A-Za-z0-9]+ (0[1-9]|1[0-2])-\d\d(?![\d-])", stem):
         return contract[0].upper()
     stem = re.sub(r"(?<=[A-Z]{6})(1|5|15|30|60|240|1440)$|_\d+_[MHD]_|(?<=.)_[dwmh]$", "_", stem)
+    stem = re.sub(r"(?<!\d)(19|20)\d\d([-_.](0[1-9]|1[0-2])([-_.][0-3]\d)?)(?![\da-z])", "", stem)
     words = re.findall(r"([-_. ]*)([^-_. ]+)", stem)
     kept = [
         (mark, word)
