@@ -1,11 +1,12 @@
 """The `[trades]` table: how the trades engine reads its params, and where a file of trades is."""
 
-from typing import Literal, Self
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+import os
+from typing import Literal
 
-from pydantic import field_validator, model_validator
+from pydantic import field_validator
 
 from fbops.spec.base import Section
+from fbops.spec.windows import TimeZone
 
 StopUnit = Literal["ticks", "price", "percent", "atr"]
 Unit = Literal["ticks", "price", "percent", "atr", "r"]
@@ -19,11 +20,11 @@ class Trades(Section):
     """Of the params `trail_distance` and `trail_arm`."""
     atr: str = "atr"
     """The feature that the unit `atr` multiplies."""
-    overlap: bool = False
-    """Trade every signal on its own, instead of one position at a time."""
+    overlap: bool | None = None
+    """Take every entry on its own, not one position at a time. Unset: only those of a file."""
     file: str | None = None
     """A table of trades to take instead of a strategy's entries, relative to the spec."""
-    tz: str = "UTC"
+    tz: TimeZone = "UTC"
     """The zone of the file's times, where they name none."""
 
     @field_validator("unit", "target_unit", "trail_unit", mode="before")
@@ -34,17 +35,11 @@ class Trades(Section):
     @field_validator("file", mode="before")
     @classmethod
     def _from_a_path(cls, file: object) -> object:
-        return file.__fspath__() if hasattr(file, "__fspath__") else file
+        return os.fspath(file) if isinstance(file, os.PathLike) else file
 
-    @model_validator(mode="after")
-    def _zone_exists(self) -> Self:
-        try:
-            ZoneInfo(self.tz)
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise ValueError(
-                f'tz = {self.tz!r} is not a time zone; write one such as "America/Chicago"'
-            ) from None
-        return self
+    @property
+    def overlaps(self) -> bool:
+        return self.file is not None if self.overlap is None else self.overlap
 
     @property
     def units(self) -> dict[str, Unit]:

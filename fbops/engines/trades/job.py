@@ -1,0 +1,236 @@
+"""The trades engine, as the pipeline sees it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from fbops.compiler.program import Program
+from fbops.data.model import Part, Window
+from fbops.data.sessions import bars_per_session
+from fbops.data.times import iso
+from fbops.engines.base import Job, ReadChunks
+from fbops.engines.metrics import metrics_table, shared_metrics
+from fbops.engines.trades import layout
+from fbops.engines.trades.entry_file import EntryFile
+from fbops.engines.trades.knobs import all_axes, units_in_use
+from fbops.engines.trades.ratios import SUMMED_COLUMNS, trade_ratios
+from fbops.engines.trades.replay import replay_tables
+from fbops.engines.trades.rule import translate_rule
+from fbops.engines.trades.sweep import Outcome, Setup, Sweep
+from fbops.engines.trades.ticks import PRICES
+from fbops.errors import DataError, SpecError
+from fbops.features.plan import FeaturePlan
+from fbops.runtime import Device
+from fbops.spec.model import Spec
+from fbops.spec.sweep import Axis
+
+ENGINE_VERSION = 1
+"""Raised whenever a result changes, so that finished work is not reused."""
+
+_STORED_TRADES = "trades.parquet"
+_FIRST_CAPACITY = 16
+_GROWTH = 8
+_RERUN_BYTES = {"cpu": 2**28, "gpu": 2**31}
+"""For the open trades of backtests that overflowed, when they run again with more room."""
+
+
+class TradesJob(Job):
+    kind = "bars"
+
+    def __init__(self, setup: Setup, axes: Sequence[Axis]) -> None:
+        self.setup, self.spec, self.axes = setup, setup.spec, axes
+        self._capacity = _FIRST_CAPACITY if self.spec.trades.overlaps else 1
+
+    def identity(self) -> dict[str, Any]:
+        spec, rule = self.spec, self.setup.rule
+        kept = {"session", "at_close", "sample"}
+        settings = {
+            "units": spec.trades.units,
+            "atr": self.setup.atr,
+            "overlap": spec.trades.overlaps,
+            "windows": spec.windows.model_dump(mode="json", include=kept),
+            "features": self.setup.features.identity(),
+        }
+        strategy = rule.digest if rule else "file"
+        return {"engine_version": ENGINE_VERSION, "strategy": strategy, "settings": settings}
+
+    def stored_files(self) -> dict[str, bytes]:
+        rule, file = self.setup.rule, self.setup.file
+        files = {} if file is None else {_STORED_TRADES: file.to_parquet()}
+        return files | (rule.to_stored() if rule else {}) | self.setup.features.stored_files()
+
+    def columns(self, windows: Sequence[Window]) -> Sequence[str]:
+        rule = self.setup.rule
+        named_by = rule.feature_params if rule else ()
+        named = (name for axis in self.axes if axis.name in named_by for name in axis.values)
+        # Which columns a feature reads is the same for every variant, so any one will do.
+        variant = pa.table({axis.column: [axis.values[0]] for axis in self.axes if axis.values})
+        bound = self.setup.features.bind(self.setup.feature_names(named), variant)
+        columns = ["ts_open", "ts_close", *PRICES]
+        columns += ["volume"] if rule and "volume" in rule.uses else []
+        columns += [name for window in windows for name in bound.input_columns(window)]
+        return list(dict.fromkeys(columns))
+
+    def windows(self, parts: Sequence[Part]) -> list[Window]:
+        windows = super().windows(parts)
+        if "ticks" in units_in_use(self.spec, self.axes):
+            for symbol in dict.fromkeys(window.symbol for window in windows):
+                if self.spec.instrument_for(symbol).tick is None:
+                    raise SpecError(
+                        f"instrument.tick: missing for {symbol}, and distances are in ticks; give "
+                        'it, or set trades.unit to "price", "percent" or "atr"'
+                    )
+        self.columns(windows)
+        if (file := self.setup.file) is not None:
+            _check_file_meets_data(str(self.spec.trades.file), file, parts, windows)
+        return windows
+
+    def check_variants(self, variants: pa.Table) -> None:
+        self.setup.bind(variants)
+        if self.setup.rule:
+            self.setup.rule.params(variants)
+
+    def bytes_per_row(self, variants: pa.Table) -> int:
+        read, in_ticks, sample_and_flag = 7 * 8, 4 * 8, 9
+        return read + in_ticks + sample_and_flag + self.setup.bind(variants).bytes_per_row
+
+    def bytes_per_backtest(self, window: Window) -> int:
+        fixed = layout.PROGRESS.itemsize + layout.TOTALS.itemsize + layout.PLAN.itemsize
+        rule = self.setup.rule
+        fixed += rule.state_dtype.itemsize + rule.param_dtype.itemsize if rule else 0
+        holdings = self._capacity * layout.HOLDING.itemsize
+        return fixed + holdings + 8 * self.setup.tail_capacity(window)
+
+    def side_input_digest(self, window: Window) -> str:
+        trades = "" if self.setup.file is None else self.setup.file.digest(window)
+        return trades + self.setup.features.side_input_digest(window)
+
+    def narrowed_to(self, windows: Sequence[Window]) -> Self:
+        setup = replace(
+            self.setup,
+            file=None if self.setup.file is None else self.setup.file.narrowed_to(windows),
+            features=self.setup.features.narrowed_to(windows),
+        )
+        return type(self)(setup, self.axes)
+
+    def simulate(
+        self, windows: Sequence[Window], read: ReadChunks, variants: pa.Table, device: Device
+    ) -> dict[str, pa.Table]:
+        outcome = self._run(windows, read, variants, device, self._capacity)
+        tables = {"metrics": self._metrics(windows, variants, outcome)}
+        own = self.setup.rule.state_tables(outcome.states) if self.setup.rule else {}
+        for name, table in own.items():
+            keys = tables["metrics"].select(["window", "variant"]).take(table["backtest"])
+            rest = table.drop_columns("backtest")
+            tables[name] = pa.table(
+                keys.columns + rest.columns, keys.column_names + rest.column_names
+            )
+        return tables
+
+    def replay(
+        self, window: Window, read: ReadChunks, variant: pa.Table, device: Device, **options: Any
+    ) -> dict[str, pa.Table]:
+        return replay_tables(self.setup, window, read, variant, device)
+
+    def _run(
+        self,
+        windows: Sequence[Window],
+        read: ReadChunks,
+        variants: pa.Table,
+        device: Device,
+        capacity: int,
+    ) -> Outcome:
+        """Variants with more open trades than there was room for run again, with more."""
+        sweep = Sweep(self.setup, windows, variants, device, capacity)
+        for chunk in read():
+            sweep.advance(chunk)
+        outcome = sweep.outcome()
+        del sweep
+        overflowed = np.flatnonzero(outcome.totals["overflowed"].any(axis=0))
+        capacity *= _GROWTH
+        variant_bytes = len(windows) * capacity * layout.HOLDING.itemsize
+        at_once = max(1, _RERUN_BYTES[device.name] // variant_bytes)
+        for first in range(0, len(overflowed), at_once):
+            places = overflowed[first : first + at_once]
+            again = self._run(windows, read, variants.take(places), device, capacity)
+            for name in ("totals", "position", "states"):
+                getattr(outcome, name)[:, places] = getattr(again, name)
+        return outcome
+
+    def _metrics(self, windows: Sequence[Window], variants: pa.Table, outcome: Outcome) -> pa.Table:
+        def by_window(values: Any) -> Any:
+            return np.repeat(values, variants.num_rows)
+
+        totals, rule = outcome.totals.reshape(-1), self.setup.rule
+        instruments = [self.spec.instrument_for(window.symbol) for window in windows]
+        periods = [
+            instrument.days_per_year * bars_per_session(window, instrument.days_per_year)
+            for window, instrument in zip(windows, instruments, strict=True)
+        ]
+        capital = by_window([instrument.capital for instrument in instruments])
+        columns = shared_metrics(totals["performance"], capital, by_window(periods))
+        columns |= {name: totals[name] for name in ("volume", *SUMMED_COLUMNS)}
+        faults = pa.array([None, *(rule.faults if rule else ())], pa.string())
+        return metrics_table(
+            len(windows),
+            variants,
+            {
+                **trade_ratios(columns),
+                **columns,
+                "position": outcome.position,
+                "rows": by_window([window.rows for window in windows]),
+                "rows_skipped": by_window(outcome.rows_skipped),
+                "error": faults.take(totals["fault"]),
+            },
+        )
+
+
+def _check_file_meets_data(
+    name: str, file: EntryFile, parts: Sequence[Part], windows: Sequence[Window]
+) -> None:
+    if len(file.narrowed_to(windows)):
+        return
+    symbols = sorted({part.symbol for part in parts})
+    if not np.isin(file.symbol, ["", *symbols]).any():
+        raise DataError(
+            f"{name}: its symbols, such as {str(file.symbol[0])!r}, are not among the data's: "
+            f"{', '.join(symbols[:8])}"
+        )
+    start, end = min(w.start for w in windows), max(w.end for w in windows)
+    raise DataError(
+        f"{name}: none of its trades, from {iso(file.ts[0])} to {iso(file.ts[-1])}, falls in a "
+        f"window; those run from {iso(start)} to {iso(end)}"
+    )
+
+
+def prepare(spec: Spec, stored: Mapping[str, bytes] | None = None) -> TradesJob:
+    _refuse_other_engines_keys(spec)
+    rule = file = None
+    if spec.trades.file is None:
+        rule = Program.from_stored(stored) if stored else translate_rule(spec)
+    elif spec.strategy is not None:
+        raise SpecError("trades.file: entries come from it or from a strategy; leave one out")
+    elif stored:
+        file = EntryFile.from_parquet(stored[_STORED_TRADES])
+    else:
+        file = EntryFile.read(spec.resolve(spec.trades.file), spec.trades.tz)
+    features = FeaturePlan.from_spec(spec, "bars", stored)
+    axes = all_axes(spec, rule.knobs if rule else (), features, file)
+    atr = spec.trades.atr if "atr" in units_in_use(spec, axes) else None
+    if atr is not None and atr not in features.names and "atr" not in spec.trades.model_fields_set:
+        raise SpecError(
+            'trades.atr: the unit "atr" needs a feature to multiply; under [features] write '
+            'atr = { kind = "atr", period = 14 }, or name another here'
+        )
+    return TradesJob(Setup(spec, rule, file, features, atr), axes)
+
+
+def _refuse_other_engines_keys(spec: Spec) -> None:
+    for key, value in spec.risk.model_dump().items():
+        if value is not None:
+            raise SpecError(f"risk.{key}: only the book engine has it; use stop and max_bars")
+    if spec.data.orders is not None:
+        raise SpecError("data.orders: only the book engine sends orders; use trades.file")

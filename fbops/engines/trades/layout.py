@@ -1,0 +1,65 @@
+"""The structs of kernels/trades/, as NumPy sees them."""
+
+from typing import Any
+
+import numpy as np
+
+from fbops.engines.metrics import PERFORMANCE
+
+REASONS = ("stop", "trail", "target", "timeout", "no_data", "rejected", "open")
+"""In the order of `trades::Reason`."""
+EXITS = REASONS[:4]
+UNITS = ("ticks", "price", "percent", "atr", "r")
+
+
+def _floats(*names: str) -> list[tuple[str, Any]]:
+    return [(name, "f8") for name in names]
+
+
+def _ints(*names: str) -> list[tuple[str, Any]]:
+    return [(name, "i8") for name in names]
+
+
+GRID = np.dtype(_floats("numerator", "denominator") + _ints("exists"))
+BAR_FIELDS = ("high", "low", "close", "open")
+REQUEST = np.dtype(
+    _floats("side", "entry", "stop", "target", "trail_arm", "trail_distance", "max_bars", "size")
+)
+MARKET = np.dtype(
+    [
+        ("grid", GRID),
+        *_floats("tick_value", "capital"),
+        *_ints("tail_offset", "tail_capacity", "first_request", "stop_request"),
+    ]
+)
+SPAN = np.dtype(_ints("start", "first", "stop", "bars_before", "ends_window"))
+SAME_SAMPLE, NEW_SAMPLE, MISSING = range(3)
+PLAN = np.dtype(
+    _floats("stop", "target", "trail_distance", "trail_arm", "max_bars", "size", "only_side")
+    + _floats("spread", "taker_fee", "taker_fee_bps", "maker_fee", "maker_fee_bps")
+    + _ints("cooldown", "max_gap", "target_wins")
+)
+HOLDING = np.dtype(
+    [("trade", "f8", 9), *_floats("lots", "entry_fee"), *_ints("first_bar", "last_bar")]
+)
+PROGRESS = np.dtype(
+    _floats("net", "cash", "fees", "pnl", "recorded_pnl", "high", "trough", "deepest")
+    + _floats("lower", "upper")
+    + _ints("due", "free_from", "signal", "last_ts", "open_trades")
+)
+TOTALS = np.dtype(
+    [
+        ("performance", PERFORMANCE),
+        *_floats("volume", "total_r", "gross_profit", "gross_loss"),
+        *_ints("bars_held", "ambiguous", "rejected", *(f"exits_{name}" for name in EXITS)),
+        *_ints("samples"),
+        *_floats("sample_start_pnl", "last_close", "half_spread", "atr"),
+        *_ints("fault", "overflowed"),
+    ]
+)
+LOGGED = np.dtype(
+    _ints("reason", "entry_bar", "exit_bar", "exits_at_open", "entry_fill", "exit_fill")
+    + _ints("ambiguous")
+    + _floats("side", "size", "entry", "stop", "target", "exit", "entry_fee", "exit_fee")
+    + _floats("pnl", "r", "mfe", "mae", "best", "worst")
+)

@@ -1,0 +1,209 @@
+"""Drives the sweep kernel over the chunks of some windows, for some variants."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fbops.compiler.program import HEADER, Program
+from fbops.data.model import Chunk, Window
+from fbops.engines.metrics import tail_capacity
+from fbops.engines.trades import layout
+from fbops.engines.trades.entry_file import EntryFile
+from fbops.engines.trades.knobs import plans_of
+from fbops.engines.trades.rows import RowCounter, Rows
+from fbops.engines.trades.ticks import PRICES, grids, is_missing, to_ticks
+from fbops.features.plan import Bound, FeaturePlan
+from fbops.runtime import Array, Device, Source
+from fbops.spec.model import Spec
+from fbops.spec.windows import DAY_NS
+
+_WARP = 32
+_MOST_LANES = 128
+_LONGEST_DAY_NS = DAY_NS * 25 // 24
+TUNING = {"MIN_BLOCKS": 6}
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a spec fixes for all its backtests. Entries come from `rule`, or else from `file`."""
+
+    spec: Spec
+    rule: Program | None
+    file: EntryFile | None
+    features: FeaturePlan
+    atr: str | None
+    """The feature that distances are multiples of, if any is."""
+
+    def source(self, replay: bool = False) -> Source:
+        rule = self.rule
+        defines = {
+            "FROM_FILE": rule is None,
+            "OVERLAP": self.spec.trades.overlaps,
+            "MAX_GAP": self.spec.windows.max_gap is not None,
+            "REPLAY": replay,
+            **TUNING,
+        }
+        return Source("trades/sweep.cu", defines, {HEADER: rule.cpp} if rule else {})
+
+    def feature_names(self, named_by_params: Iterable[str]) -> list[str]:
+        fixed = self.rule.features if self.rule else ()
+        return list(dict.fromkeys([*fixed, *named_by_params, *([self.atr] if self.atr else [])]))
+
+    def bind(self, variants: pa.Table) -> Bound:
+        params = self.rule.feature_params if self.rule else ()
+        named = (name for param in params for name in variants[param].unique().to_pylist())
+        return self.features.bind(self.feature_names(named), variants)
+
+    def tail_capacity(self, window: Window) -> int:
+        """For the most samples that could hold a bar. The kernel counts those that do."""
+        sample = self.spec.windows.sample or DAY_NS
+        a_day = 1 if sample >= DAY_NS else _LONGEST_DAY_NS // sample + 1
+        days = (window.last_ts - window.first_ts) // DAY_NS + 4
+        return tail_capacity(min(window.rows, days * a_day))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The final state of each backtest, as windows x variants."""
+
+    totals: NDArray[np.void]
+    position: NDArray[np.float64]
+    states: NDArray[np.void]
+    rows_skipped: NDArray[np.int64]
+
+
+class Sweep:
+    """`capacity` is the open trades that a backtest has room for; one that needs more says so."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        windows: Sequence[Window],
+        variants: pa.Table,
+        device: Device,
+        capacity: int = 1,
+        logs: dict[str, Array] | None = None,
+    ) -> None:
+        self._setup, self._device = setup, device
+        self._shape = (len(windows), variants.num_rows)
+        self._module = device.load(setup.source(replay=logs is not None))
+        instruments = [setup.spec.instrument_for(window.symbol) for window in windows]
+        bound = setup.bind(variants)
+        self._features = bound.start(windows, instruments, device)
+        self._grids = grids([instrument.tick for instrument in instruments])
+        self._counter = RowCounter(setup.spec.windows, len(windows))
+
+        markets = np.zeros(len(windows), layout.MARKET)
+        markets["grid"] = self._grids
+        markets["tick_value"] = [(i.tick or 1) * i.multiplier * i.lot for i in instruments]
+        markets["capital"] = [instrument.capital for instrument in instruments]
+        markets["tail_capacity"] = tails = np.array([setup.tail_capacity(w) for w in windows])
+        markets["tail_offset"] = (np.cumsum(tails) - tails) * variants.num_rows
+        requests = _requests(setup.file, windows, markets)
+
+        by_variant = _by_variant(setup, bound, variants)
+        order = _like_with_like(by_variant)
+        self._place = np.argsort(order)
+        on_host = {name: x if x is None else x[order] for name, x in by_variant.items()}
+        backtests, rule = len(windows) * variants.num_rows, setup.rule
+        self._state_dtype = rule.state_dtype if rule else np.dtype([("unused", "i8")])
+        on_host |= requests | {
+            "markets": markets,
+            "states": np.full(backtests, rule.initial_state if rule else 0, self._state_dtype),
+            "constants": rule.constants.view(np.uint8) if rule else None,
+        }
+        units = setup.spec.trades.units
+        self._arguments = {
+            **{name: x if x is None else device.array(x) for name, x in on_host.items()},
+            **{f"{name}_unit": layout.UNITS.index(unit) for name, unit in units.items()},
+            **(logs or dict.fromkeys(("log", "log_places", "pnl_by_bar", "position_by_bar"))),
+            "variants": variants.num_rows,
+            "flatten": setup.spec.windows.at_close == "flatten",
+            "progress": device.zero_records(backtests, layout.PROGRESS),
+            "totals": device.zero_records(backtests, layout.TOTALS),
+            "holdings": device.zero_records(backtests * capacity, layout.HOLDING),
+            "capacity": capacity,
+            "tails": device.xp.empty(int(tails.sum()) * variants.num_rows),
+        }
+
+    def advance(self, chunk: Chunk) -> Rows:
+        """Simulate the chunk's rows."""
+        device, columns = self._device, chunk.columns
+        bars = to_ticks(columns, chunk.offsets, self._grids, device)
+        rows = self._counter.count(
+            chunk, device.host(columns["ts_open"]), device.host(is_missing(bars))
+        )
+        windows, variants = self._shape
+        lanes = min(_MOST_LANES, -(-variants // _WARP) * _WARP) if device.name == "gpu" else 1
+        blocks_per_window = -(-variants // lanes)
+        self._module.launch(
+            "sweep",
+            windows * blocks_per_window,
+            lanes,
+            **self._arguments,
+            **{name: columns.get(name) for name in (*PRICES, "volume", "ts_open", "ts_close")},
+            blocks_per_window=blocks_per_window,
+            rows=chunk.rows,
+            spans=device.array(rows.spans),
+            row_kinds=device.array(rows.kinds),
+            bars=bars,
+            features=self._features.advance(chunk),
+        )
+        return rows
+
+    def outcome(self) -> Outcome:
+        def fetched(name: str, dtype: np.dtype[np.void]) -> NDArray[np.void]:
+            records = self._device.host_records(self._arguments[name], dtype)
+            return records.reshape(self._shape)[:, self._place]
+
+        return Outcome(
+            fetched("totals", layout.TOTALS),
+            fetched("progress", layout.PROGRESS)["net"] + 0.0,
+            fetched("states", self._state_dtype),
+            self._counter.skipped,
+        )
+
+
+def _requests(
+    file: EntryFile | None, windows: Sequence[Window], markets: NDArray[np.void]
+) -> dict[str, Any]:
+    """Every window's trades end to end. `markets` is told where each one's lie."""
+    if file is None:
+        return {"requests": None, "request_ts": None}
+    own = [file.within(window) for window in windows]
+    markets["stop_request"] = np.cumsum([len(trades) for trades in own])
+    markets["first_request"][1:] = markets["stop_request"][:-1]
+    return {
+        "requests": np.concatenate([trades.requests for trades in own]),
+        "request_ts": np.concatenate([trades.ts for trades in own]),
+    }
+
+
+def _by_variant(setup: Setup, bound: Bound, variants: pa.Table) -> dict[str, Any]:
+    """The kernel's arguments that have an item for each variant."""
+    rule, every = setup.rule, np.arange(variants.num_rows)
+    columns = [bound.column_of[name] for name in rule.features] if rule else []
+    for param in rule.feature_params if rule else ():
+        names = variants[param].cast(pa.string()).combine_chunks().dictionary_encode()
+        choices = np.array([bound.column_of[name] for name in names.dictionary.to_pylist()])
+        columns.append(choices[names.indices.to_numpy(), every])
+    return {
+        "feature_columns": np.column_stack(columns) if columns else None,
+        "atr_columns": bound.column_of[setup.atr] if setup.atr else None,
+        "params": rule.params(variants) if rule else None,
+        "plans": plans_of(variants),
+    }
+
+
+def _like_with_like(by_variant: dict[str, Any]) -> NDArray[np.int64]:
+    """An order in which neighbours, and so a warp's threads, tend to trade on the same bars."""
+    columns, params, plans = (by_variant[name] for name in ("feature_columns", "params", "plans"))
+    keys = [] if columns is None else list(columns.T)
+    keys += [] if params is None else [params[name] for name in params.dtype.names]
+    exits = ("only_side", "cooldown", "max_bars", "trail_distance", "trail_arm", "stop", "target")
+    keys += [plans[name] for name in exits]
+    return np.asarray(np.lexsort(keys[::-1]))

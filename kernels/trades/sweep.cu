@@ -1,0 +1,233 @@
+// The trades engine: one thread is one window x variant, resumed from its saved state each chunk.
+//
+// Defines: FROM_FILE (else a rule decides), OVERLAP, MAX_GAP, and REPLAY, which lists the trades and
+// the equity of a single backtest.
+#include "trades/backtest.cuh"
+#if !FROM_FILE
+#include "generated/strategy.cuh"
+#else
+namespace user {
+struct Params;
+struct State;
+}
+#endif
+
+using namespace trades;
+
+struct SweepArgs {
+  i64 variants;
+  i64 blocks_per_window;
+  i64 rows;
+  const Market* markets;
+  const Span* spans;
+  const Plan* plans;
+  i64 stop_unit, target_unit, trail_unit, flatten;
+
+  const Bar* bars;
+  const u8* row_kinds;
+  const i64* ts_open;
+  const i64* ts_close;
+  const f64* open;
+  const f64* high;
+  const f64* low;
+  const f64* close;
+  const f64* volume;
+  const f64* features;
+  const i64* feature_columns;
+  const i64* atr_columns;  // null where no unit is the ATR
+
+  const user::Params* params;
+  user::State* states;
+  const u8* constants;
+  const Request* requests;
+  const i64* request_ts;
+
+  Progress* progress;
+  Totals* totals;
+  Holding* holdings;
+  i64 capacity;
+  f64* tails;
+
+  Logged* log;
+  i64* log_places;
+  f64* pnl_by_bar;
+  f64* position_by_bar;
+};
+
+FB_FN void note_atr(const SweepArgs& args, Backtest& test, i64 variant, i64 row) {
+  if (args.atr_columns) test.totals.atr = args.features[args.atr_columns[variant] * args.rows + row];
+}
+
+#if FROM_FILE
+
+// Each request enters on the first usable bar that opens at or after its time.
+struct Entries {
+  const SweepArgs& args;
+  i64 variant;
+
+  FB_FN Entries(const SweepArgs& args, i64, i64 variant) : args(args), variant(variant) {}
+  FB_FN void save(i64) const {}
+
+  FB_FN bool is_due(const Backtest& test, i64 ts) const {
+    const i64 next = test.market.first_request + test.now.signal;
+    return next < test.market.stop_request && args.request_ts[next] <= ts;
+  }
+  FB_FN const Request& take(Backtest& test) const {
+    return args.requests[test.market.first_request + test.now.signal++];
+  }
+
+  FB_FN void warm_up(Backtest& test, i64 row) const { note_atr(args, test, variant, row); }
+
+  FB_FN void at_open(Backtest& test, const Units& units, const Bar& bar, i64 row) const {
+    while (is_due(test, args.ts_open[row])) {
+      const Request& asked = take(test);
+      if (test.may_enter(asked.side)) test.enter(asked, units, bar);
+    }
+  }
+
+  FB_FN i32 at_close(Backtest& test, i64 row) const {
+    note_atr(args, test, variant, row);
+    return 0;
+  }
+
+  FB_FN void drop_until(Backtest& test, const Units& units, i64 ts) const {
+    while (is_due(test, ts)) {
+      const Request& asked = take(test);
+      if (asked.side * test.plan.only_side < 0) continue;
+      const Trade trade = test.planned(asked, units, {0.0, 0.0, 0.0, fb::nan()});
+      test.refuse(trade, test.lots_of(asked), NO_DATA);
+    }
+  }
+};
+
+#else
+
+// The rule's `ctx`. Its prices are as quoted, like the features that it compares them with.
+struct Context {
+  const SweepArgs& args;
+  const f64* const* columns;
+  const Progress& now;
+  i64 row;
+
+  FB_FN i64 ts() const { return args.ts_close[row]; }
+  FB_FN f64 open() const { return args.open[row]; }
+  FB_FN f64 high() const { return args.high[row]; }
+  FB_FN f64 low() const { return args.low[row]; }
+  FB_FN f64 close() const { return args.close[row]; }
+  FB_FN f64 volume() const { return args.volume[row]; }
+  FB_FN f64 position() const { return now.net; }
+  FB_FN f64 feature(i64 place) const { return columns[place][row]; }
+};
+
+// The rule decides on each close, and its trade enters at the next usable open.
+struct Entries {
+  const SweepArgs& args;
+  i64 variant;
+  const f64* columns[user::FEATURES + 1];
+  user::Params params;
+  user::State state;
+
+  FB_FN Entries(const SweepArgs& args, i64 backtest, i64 variant)
+      : args(args), variant(variant), params(args.params[variant]), state(args.states[backtest]) {
+    FB_UNROLL
+    for (int k = 0; k < user::FEATURES; ++k) {
+      columns[k] = args.features + args.feature_columns[variant * user::FEATURES + k] * args.rows;
+    }
+  }
+  FB_FN void save(i64 backtest) const {
+    if (user::STATEFUL) args.states[backtest] = state;
+  }
+
+  FB_FN void warm_up(Backtest&, i64) const {}
+
+  FB_FN void at_open(Backtest& test, const Units& units, const Bar& bar, i64) const {
+    if (FB_LIKELY(test.now.signal == 0)) return;
+    const f64 side = test.now.signal > 0 ? 1.0 : -1.0, none = fb::nan();
+    test.now.signal = 0;
+    if (test.may_enter(side)) test.enter({side, none, none, none, none, none, none, none}, units, bar);
+  }
+
+  FB_FN i32 at_close(Backtest& test, i64 row) {
+    Context ctx = {args, columns, test.now, row};
+    i32 fault = 0;
+    const i64 side = user::decide(ctx, params, state, args.constants, fault);
+    if ((OVERLAP || test.open_trades() == 0) && side != 0) {
+      test.now.signal = side;
+      note_atr(args, test, variant, row);
+    }
+    return fault;
+  }
+
+  FB_FN void drop_until(Backtest& test, const Units&, i64) const { test.now.signal = 0; }
+};
+
+#endif
+
+FB_BLOCK_KERNEL(sweep, SweepArgs, 128, MIN_BLOCKS) {
+  const i64 window = u32(block) / u32(args.blocks_per_window);
+  const i64 variant = (block - window * args.blocks_per_window) * lanes + lane;
+  if (variant >= args.variants) return;
+  const i64 backtest = window * args.variants + variant;
+  const Span span = args.spans[window];
+  Totals& totals = args.totals[backtest];
+  if (span.start == span.stop || totals.fault || totals.overflowed) return;
+
+  const Market market = args.markets[window];
+  const Plan& plan = args.plans[variant];
+  const Units units = {args.stop_unit, args.target_unit, args.trail_unit};
+  Holding* const holdings = args.holdings + backtest * args.capacity;
+  totals.half_spread = 0.5 * market.grid.ticks(plan.spread);
+  Backtest test = {market, plan, totals, holdings, args.capacity,
+                   args.tails + market.tail_offset + variant * market.tail_capacity,
+                   args.log, args.log_places, span.bars_before,
+                   args.progress[backtest], totals.performance.returns, holdings->trade};
+  Progress& now = test.now;
+  Entries entries(args, backtest, variant);
+  if (span.start < span.first) entries.warm_up(test, span.first - 1);
+
+  i32 fault = 0;
+  FB_NO_UNROLL
+  for (i64 row = span.first; row < span.stop; ++row) {
+    const Bar bar = args.bars[row];
+    const u8 kind = args.row_kinds[row];
+    if (FB_UNLIKELY(kind == MISSING)) continue;
+    test.record_bar();
+    if (FB_UNLIKELY(kind == NEW_SAMPLE)) test.record_sample();
+    ++test.bar_number;
+    if (MAX_GAP) {
+      if (test.bar_number > 1 && args.ts_open[row] - now.last_ts > plan.max_gap) {
+        entries.drop_until(test, units, now.last_ts);
+        test.meet<PAUSE_ENDS>(bar);
+      }
+      now.last_ts = args.ts_close[row];
+    }
+    entries.at_open(test, units, bar, row);
+    test.meet<WHOLE_BAR>(bar);
+    test.mark(bar.close);
+    if (REPLAY) {
+      args.pnl_by_bar[test.bar_number - 1] = now.pnl;
+      args.position_by_bar[test.bar_number - 1] = now.net;
+    }
+    fault = entries.at_close(test, row);
+    if (FB_UNLIKELY(fault || (OVERLAP && totals.overflowed))) break;
+  }
+
+  i64 last = span.stop - 1;
+  while (last >= span.first && args.bars[last].missing()) --last;
+  if (last >= span.first) totals.last_close = args.bars[last].close;
+  if (span.ends_window && !fault) {
+    entries.drop_until(test, units, fb::NEVER);
+    if (args.flatten) test.meet<WINDOW_ENDS>({0.0, 0.0, totals.last_close, 0.0});
+    test.mark(totals.last_close);
+  }
+  if (span.ends_window || fault) test.finish();
+
+  totals.fault = fault;
+  totals.performance.returns = test.returns;
+  args.progress[backtest] = now;
+  if (!OVERLAP) {
+    holdings->trade.stop = test.live.stop;
+    holdings->trade.peak = test.live.peak;
+  }
+  entries.save(backtest);
+}
