@@ -81,6 +81,7 @@ class Containers:
         else:
             place = 0
             while place < self.length(value):
+                self.flow.step()
                 yield self.get(value, Const(place))
                 place += 1
 
@@ -198,6 +199,8 @@ class Containers:
         return chosen
 
     def _slice(self, container: Value, part: slice) -> Value:
+        if part.step == 0:
+            raise Refusal("the step of a slice cannot be zero")
         places = range(self.length(container))[part]
         items = (self.get(container, Const(k)) for k in places)
         return collect(items) if is_tuple(container) else self.new_list(items)

@@ -22,7 +22,7 @@ from fbops.compiler.values import (
 )
 from fbops.errors import suggest
 
-FEATURE_PARAMS_START = "FEATURES"
+FEATURE_PARAMS_START = "named_features"
 """A C++ constant: how many features are read by name, which is known only at the end."""
 
 

@@ -31,8 +31,6 @@ from fbops.compiler.values import (
 )
 from fbops.errors import suggest
 
-MAX_EVALUATIONS = 200_000
-
 _NAMES = {
     "Dict": "a dict", "DictComp": "a dict", "Set": "a set", "SetComp": "a set",
     "JoinedStr": "an f-string", "Starred": "`*` here", "Delete": "`del`", "ClassDef": "`class`",
@@ -52,7 +50,6 @@ class Expressions(ABC):
         self.flow = lists.flow
         self.lists = lists
         self.context = context
-        self._evaluations = 0
 
     @abstractmethod
     def assign(self, scope: Scope, target: ast.expr, value: Value) -> None: ...
@@ -68,9 +65,7 @@ class Expressions(ABC):
     def visit(self, scope: Scope, node: ast.expr | ast.stmt) -> None:
         """Note the line that faults and refusals will name."""
         self.flow.place = Place(scope.file, node.lineno)
-        self._evaluations += 1
-        if self._evaluations > MAX_EVALUATIONS:
-            raise Refusal(f"the strategy is too large: over {MAX_EVALUATIONS:,} steps to translate")
+        self.flow.step()
 
     def evaluate(self, scope: Scope, node: ast.expr, *, used: bool = True) -> Value:
         outer = self.flow.place

@@ -32,6 +32,7 @@ from fbops.compiler.values import (
 )
 
 MAX_OPERATIONS = 20_000
+MAX_TRANSLATION_STEPS = 200_000
 MAX_LOOP_STEPS = 1_000_000
 
 _UNSET = Unusable("is not set on every path to this line")
@@ -70,6 +71,7 @@ class Flow:
         self._lines: list[str | _Jump] = []
         self._declared: list[tuple[str, Kind]] = []
         self._serials = count()
+        self._steps = 0
 
     def render(self) -> list[str]:
         # Declarations come first, since C++ does not let a jump pass one.
@@ -78,6 +80,14 @@ class Flow:
 
     def serial(self) -> int:
         return next(self._serials)
+
+    def step(self) -> None:
+        """Count work that may emit nothing, so that translation always ends soon."""
+        self._steps += 1
+        if self._steps > MAX_TRANSLATION_STEPS:
+            raise Refusal(
+                f"the strategy is too large: over {MAX_TRANSLATION_STEPS:,} steps to translate"
+            )
 
     def emit(self, line: str | _Jump) -> None:
         if max(len(self._lines), len(self._declared)) > MAX_OPERATIONS:

@@ -64,11 +64,28 @@ def find_definition(code: CodeType, file: SourceFile) -> Definition:
     found = _definitions(file.text).get((code.co_name, code.co_firstlineno), [])
     if len(found) > 1:
         raise place.error("two lambdas on one line cannot be told apart; give each its own line")
-    if not found:
-        raise place.error(f"`{code.co_name}` is not here: the file changed after it was imported")
+    if not found or not _has_its_numbers(found[0], code):
+        raise place.error(f"`{code.co_name}` was changed after it was imported; import it again")
     if isinstance(found[0], ast.AsyncFunctionDef):
         raise place.error("a strategy cannot use async functions")
     return found[0]
+
+
+def _has_its_numbers(node: ast.AST, code: CodeType) -> bool:
+    """Whether the text can be that of `code`. An edit to a helper most often changes a number."""
+    if isinstance(node, ast.Lambda):
+        return True
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            module = compile(ast.Module([node], []), "", "exec")  # type: ignore[list-item]
+    except SyntaxError:  # It has `nonlocal`, which is refused later.
+        return True
+    again = next(c for c in module.co_consts if getattr(c, "co_name", "") == code.co_name)
+    return _numbers(again.co_consts) <= _numbers(code.co_consts)
+
+
+def _numbers(constants: tuple[object, ...]) -> set[str]:
+    return {repr(each) for each in constants if type(each) in (int, float)}
 
 
 @lru_cache(maxsize=16)

@@ -79,7 +79,7 @@ def check_datasets(
             raise Refusal(f"datasets: {name!r} must be a lower-case name that fbops does not use")
         blocks = given if isinstance(given, list | tuple) else [given]
         try:
-            checked[name] = [_check_block(block, fields) for block in blocks]
+            checked[name] = [_check_block(block, fields) for block in blocks or [None]]
             state_table(checked[name], fields, initial_record(fields).reshape(1))
         except (Refusal, pa.ArrowException, OverflowError) as error:
             raise Refusal(f"datasets: {name}: {error}") from None

@@ -144,7 +144,7 @@ def _user_code(what: str) -> Iterator[None]:
         raise StrategyError(f"{place}: {error.msg}") from None
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
-        outside = [f for f in frames if f.filename != __file__ and "importlib" not in f.filename]
-        own = [f for f in outside[1:] if f.filename == outside[1].filename]
+        theirs = [f for f in frames if f.filename != __file__ and "importlib" not in f.filename]
+        own = [frame for frame in theirs if frame.filename == theirs[0].filename]
         place = f"{own[-1].filename}, line {own[-1].lineno}" if own else what
         raise StrategyError(f"{place}: {type(error).__name__}: {error}") from error
