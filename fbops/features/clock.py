@@ -148,6 +148,8 @@ class Merger:
     def __init__(self, task: Task, how: Merge, pairs: Sequence[tuple[int, int]]) -> None:
         self._device = task.device
         self._how = _MERGES.index(how)
+        # On a book, a tick without rows is a time in which nothing traded.
+        self._empty = 0.0 if how == "sum" and task.windows[0].kind == "book" else np.nan
         self._pairs = pairs
         self._carried = task.device.xp.full((len(pairs), len(task.windows)), np.nan)
 
@@ -169,6 +171,7 @@ class Merger:
                 windows=windows,
                 ticks=steps.count,
                 how=self._how,
+                empty=self._empty,
             )
         self._carried = left_over
 

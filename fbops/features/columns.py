@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fbops.data.bars.merge import SUMMED
 from fbops.data.model import Kind
 from fbops.features.base import (
     Arguments,
@@ -15,17 +16,12 @@ from fbops.features.base import (
     default_source,
 )
 
-BAR_MERGES: dict[str, Merge] = {
-    "open": "first",
-    "high": "max",
-    "low": "min",
-    "close": "final",
-    "volume": "sum",
-    "buy_volume": "sum",
-    "sell_volume": "sum",
-    "ofi": "sum",
-}
-"""How finer bars make a coarser one. Any other column takes its last value."""
+_PRICE_MERGES: dict[str, Merge] = {"open": "first", "high": "max", "low": "min"}
+
+
+def bar_merge(column: str) -> Merge:
+    """How finer bars make a coarser one's column."""
+    return "sum" if column in SUMMED else _PRICE_MERGES.get(column, "final")
 
 
 class BarColumn(FeatureKind):

@@ -1,7 +1,7 @@
 """Reads one entry of `[features]`: its kind, its options, and which arguments are swept."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from fbops.errors import FbopsError, SpecError, suggest
 from fbops.features.base import Arguments, FeatureKind
 from fbops.features.registry import KINDS, kind_class
 from fbops.spec.features import is_feature_name
+from fbops.spec.model import Spec
 from fbops.spec.sweep import Axis, Knob, spell, sweep_axes
 from fbops.spec.windows import DAY_NS
 
@@ -21,6 +22,11 @@ _OTHER_WORDS = {
     **dict.fromkeys(("input", "column", "of"), "source"),
 }
 """What other tools call a key."""
+_WRONG_DATA = {
+    "book": "needs bars, and this engine runs on book data",
+    "bars": "needs book data, and this engine runs on bars; "
+    "those made from books have the columns spread, imbalance and ofi",
+}
 
 
 @dataclass(frozen=True)
@@ -62,7 +68,7 @@ def read_entry(
     name: str,
     table: Mapping[str, Any],
     data: Kind,
-    locate: Callable[[str], str],
+    spec: Spec,
     stored_options: Mapping[str, Any] | None = None,
 ) -> Entry:
     """`stored_options` are the entry's `options()` from an earlier run, which replace its own."""
@@ -72,12 +78,11 @@ def read_entry(
         raise SpecError(f"{where}: unknown kind {kind_name!r}; {suggest(kind_name, KINDS)}")
     model = kind_class(kind_name)
     if data not in model.data_kinds:
-        needs, has = ("book data", "bars") if data == "bars" else ("bars", "book data")
-        raise SpecError(f"{where}: {kind_name} needs {needs}, and this engine runs on {has}")
+        raise SpecError(f"{where}: {kind_name} {_WRONG_DATA[data]}")
     options = {key: value for key, value in table.items() if key in model.model_fields}
     try:
         if stored_options is None:
-            kind = model.model_validate(options).resolved(locate)
+            kind = model.model_validate(options).resolved(spec.resolve)
         else:
             kind = model.model_validate(stored_options)
     except ValidationError as error:
@@ -97,6 +102,13 @@ def read_entry(
         if key not in knobs:
             hint = suggest(_OTHER_WORDS.get(key, key), [*knobs, *model.model_fields])
             raise SpecError(f"{where}.{key}: unknown key; {hint}")
+    for key, knob in knobs.items():
+        if (
+            key not in given
+            and _names_a_param(f"{name}_{key}", knob)
+            and f"{name}_{key}" in spec.params
+        ):
+            given[key] = f"{name}_{key}"
     return _with_arguments(name, kind_name, kind, given, knobs)
 
 
@@ -110,7 +122,7 @@ def _with_arguments(
     for axis in sweep_axes(f"features.{name}", own, own_knobs, "param"):
         value = own.get(axis.name)
         # A list of one is still an axis, so that a sweep can be narrowed and keep its columns.
-        if isinstance(value, Mapping | list | tuple | range) or getattr(value, "ndim", 0):
+        if isinstance(value, Mapping | list):
             axes.append(Axis(f"{name}_{axis.name}", axis.kind, "param", axis.values))
             swept[axis.name] = axes[-1].column
         else:

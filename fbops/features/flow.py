@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from fbops.data.model import Kind
+from fbops.errors import SpecError
 from fbops.features.base import Arguments, Derived, default_source
 from fbops.features.book import OrderFlow, check_levels, levels_knob
 from fbops.features.indicators import period_knob
@@ -14,14 +15,17 @@ _VOLUMES = ("buy_volume", "sell_volume")
 
 
 class OrderFlowImbalance(SeriesKind):
-    data_kinds = ("book",)
     kernel = "rolling_sum"
 
     def knobs(self) -> Sequence[Knob]:
         return (period_knob(1), levels_knob(1))
 
-    def inputs(self, data: Kind, arguments: Arguments) -> Sequence[Derived]:
-        return (Derived(OrderFlow(), {"levels": arguments["levels"]}),)
+    def inputs(self, data: Kind, arguments: Arguments) -> Sequence[str | Derived]:
+        if data == "book":
+            return (Derived(OrderFlow(), {"levels": arguments["levels"]}),)
+        if arguments["levels"] != 1:
+            raise SpecError("features: bars keep the ofi of the best level alone; leave out levels")
+        return ("ofi",)
 
     def check(self, arguments: Arguments) -> None:
         check_levels(arguments)

@@ -14,7 +14,7 @@ from fbops.data.model import Kind
 from fbops.errors import SpecError, suggest
 from fbops.features.base import Arguments, Derived, FeatureKind, Merge, Setting
 from fbops.features.book import BOOK_SERIES
-from fbops.features.columns import BAR_MERGES, BarColumn
+from fbops.features.columns import BarColumn, bar_merge
 from fbops.features.entries import Entry, kind_key
 from fbops.features.signals import SignalJoin, SignalSet
 from fbops.spec.sweep import Knob
@@ -168,7 +168,7 @@ class Graph:
             series = BOOK_SERIES[name]
             return self._computed(series.kind, series.arguments, variant, None)[0]
         (column,) = self._computed(BarColumn(), {"name": name}, variant, None)
-        self._merge[column] = BAR_MERGES.get(name, "last")
+        self._merge[column] = bar_merge(name)
         return column
 
     def _computed(

@@ -77,7 +77,7 @@ def _floats(where: str, x: Any, device: Device, dimensions: Sequence[int]) -> Ar
         if _library(x) == "pandas":
             x = x.to_numpy(np.float64, na_value=np.nan)
         elif isinstance(x, np.ma.MaskedArray):
-            x = x.astype(np.float64).filled(np.nan)
+            x = np.ma.filled(x.astype(np.float64), np.nan)
         if isinstance(x, np.ndarray | device.xp.ndarray):
             values, found = device.array(x.T, np.float64), x.ndim
         else:

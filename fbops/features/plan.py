@@ -25,7 +25,7 @@ from fbops.runtime import Device
 from fbops.spec.features import Features
 from fbops.spec.instrument import Instrument
 from fbops.spec.model import Spec
-from fbops.spec.sweep import Axis, sweep_axes
+from fbops.spec.sweep import Axis, Knob, sweep_axes
 from fbops.spec.windows import Windows
 
 _VERSION = 1
@@ -56,8 +56,7 @@ class FeaturePlan:
         options = json.loads(stored.get(_STORED_OPTIONS, "{}"))
         tables = spec.features.root | Features.model_validate(extra or {}).root
         entries = tuple(
-            read_entry(name, table, kind, spec.resolve, options.get(name))
-            for name, table in tables.items()
+            read_entry(name, table, kind, spec, options.get(name)) for name, table in tables.items()
         )
         axes = [axis for entry in entries for axis in entry.axes]
         _check_params([e for e in entries if e.name not in (extra or {})], axes, spec)
@@ -80,6 +79,22 @@ class FeaturePlan:
         defined = [name for entry in self.entries for name in entry.output_names]
         signals = self.signals.names if self.signals else ()
         return (*defined, *signals, *(BAR_SERIES if self.data == "bars" else ()))
+
+    def with_params(self, knobs: Iterable[Knob]) -> list[Knob]:
+        """An engine's knobs for `[params]`, and those params that only features read."""
+        by_name = {knob.name: knob for knob in knobs}
+        own = {axis.column for axis in self.axes}
+        for entry in self.entries:
+            for knob in entry.kind.knobs():
+                column = entry.swept.get(knob.name)
+                if column in own and column in by_name:
+                    raise SpecError(
+                        f"features.{entry.name}.{knob.name}: swept, it is called {column!r}, like "
+                        f"a param of the strategy or the engine; rename the feature"
+                    )
+                if column is not None and column not in own:
+                    by_name.setdefault(column, replace(knob, name=column))
+        return list(by_name.values())
 
     def other_scenarios(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """`[scenarios]` without those that are among `axes`."""
@@ -220,8 +235,6 @@ def _check_params(entries: Sequence[Entry], axes: Sequence[Axis], spec: Spec) ->
     for column in columns:
         if column in spec.params or columns.count(column) > 1:
             raise SpecError(f"features: the swept argument {column!r} has another param's name")
-    if spec.params_file is not None:
-        return
     for entry in entries:
         for argument, column in entry.swept.items():
             if column not in columns and column not in spec.params:

@@ -91,6 +91,8 @@ def _table_of_arrays(arrays: Mapping[str, Any]) -> pa.Table:
     columns = {}
     for name, values in arrays.items():
         try:
+            if isinstance(values, str):
+                raise TypeError(f"it is the text {values!r}")
             if hasattr(values, "to_arrow"):
                 values = values.to_arrow()
             elif hasattr(values, "__dlpack__") and not isinstance(values, pa.Array):

@@ -4,10 +4,14 @@ What a kind accepts is checked when the features are planned, since kinds live a
 """
 
 import keyword
+import os
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any, Protocol, runtime_checkable
 
 from pydantic import ConfigDict, Field, RootModel, field_validator
+
+from fbops.spec.base import format_duration, parse_duration
 
 
 @runtime_checkable
@@ -41,7 +45,7 @@ def is_feature_name(name: object) -> bool:
 def _entry(name: str, given: object) -> dict[str, Any]:
     if not is_feature_name(name):
         raise ValueError(f"{name!r} cannot name a feature; use letters, digits and underscores")
-    table = dict(given) if isinstance(given, Mapping) else {"kind": given}
+    table = _plain(given) if isinstance(given, Mapping) else {"kind": given}
     kind = table.pop("kind", name)
     if isinstance(kind, DescribesFeature):
         return kind.feature_table() | table
@@ -50,3 +54,16 @@ def _entry(name: str, given: object) -> dict[str, Any]:
             f'{name} = {given!r} is not a feature; write {name} = {{ kind = "ema", period = 20 }}'
         )
     return {"kind": kind} | table
+
+
+def _plain(value: Any) -> Any:
+    """As TOML would give it, so that a manifest can hold it."""
+    if isinstance(value, timedelta):
+        return format_duration(parse_duration(value))
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return {key: _plain(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(inner) for inner in value]
+    return value.tolist() if hasattr(value, "tolist") else value

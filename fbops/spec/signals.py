@@ -9,6 +9,8 @@ from pydantic import Field, field_serializer, field_validator, model_validator
 from fbops.spec.base import Duration, Section
 from fbops.spec.windows import TimeZone
 
+_BESIDE_ARRAYS = ("max_age", "tz", "time_unit")
+
 
 class Signals(Section):
     """A path, a frame or a mapping of arrays alone is short for `{"paths": [it]}`."""
@@ -35,10 +37,13 @@ class Signals(Section):
     def _expand(cls, given: object) -> object:
         if isinstance(given, Signals):
             return given
-        if not isinstance(given, Mapping) or _holds_arrays(given):
+        if not isinstance(given, Mapping):
             return {"paths": given}
         if "delay" in given:
             raise ValueError("delay is a scenario; move it to [scenarios]")
+        if not isinstance(given.get("known_at", ""), str):
+            options = {key: value for key, value in given.items() if key in _BESIDE_ARRAYS}
+            return {"paths": {key: given[key] for key in given if key not in options}, **options}
         if "path" in given and "paths" not in given:
             return {"paths" if key == "path" else key: value for key, value in given.items()}
         return given
@@ -52,7 +57,3 @@ class Signals(Section):
     @field_serializer("paths", when_used="json")
     def _described(self, paths: tuple[object, ...]) -> list[str]:
         return [path if isinstance(path, str) else f"<{type(path).__name__}>" for path in paths]
-
-
-def _holds_arrays(given: Mapping[Any, Any]) -> bool:
-    return "known_at" in given and not isinstance(given["known_at"], str)

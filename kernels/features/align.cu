@@ -30,6 +30,7 @@ struct MergeArgs {
   f64* left_over;
   f64* out;
   i64 windows, ticks, how;
+  f64 empty;  // for a tick with no values
 };
 
 enum Merge { FIRST, FINAL, MAX, MIN, SUM };
@@ -52,5 +53,5 @@ FB_KERNEL(merge_rows, MergeArgs) {
     else if (args.how == SUM) merged += x;
   }
   if (!is_tick) args.left_over[window] = merged;
-  else args.out[tick] = args.how == SUM && fb::isnan(merged) ? 0.0 : fb::canonical(merged);
+  else args.out[tick] = fb::isnan(merged) ? args.empty : merged;
 }

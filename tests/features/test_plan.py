@@ -8,6 +8,7 @@ import pytest
 from fbops import SpecError, features
 from fbops.data.model import Chunk
 from fbops.features.plan import FeaturePlan
+from fbops.spec.sweep import Knob
 from tests.support.features import (
     all_variants,
     assert_same_bits,
@@ -146,3 +147,12 @@ def test_a_wrong_entry_is_named_before_any_work(data, entries, message):
 def test_a_swept_argument_may_not_share_a_name_with_a_param():
     with pytest.raises(SpecError, match="'rsi_period' has another param's name"):
         make_plan("bars", {"rsi": {"period": [2, 3]}}, params={"rsi_period": 1})
+
+
+def test_an_engine_learns_of_the_params_that_only_features_read():
+    entries = {"ema": {}, "sma": {"period": "lookback"}, "atr": {"period": [2, 3]}}
+    plan = make_plan("bars", entries, params={"ema_period": 3, "lookback": 4})
+    knobs = plan.with_params([Knob("lookback", "float")])
+    assert {knob.name: knob.kind for knob in knobs} == {"lookback": "float", "ema_period": "int"}
+    with pytest.raises(SpecError, match="it is called 'atr_period', like a param"):
+        plan.with_params([Knob("atr_period", "int")])

@@ -78,6 +78,7 @@ def test_the_join_agrees_with_pandas_for_every_symbol_delay_and_cut(device):
     [
         ARRAYS,
         {"paths": [ARRAYS]},
+        {**ARRAYS, "max_age": "1min"},
         {name: OnlyDlpack(values) for name, values in ARRAYS.items()},
         {**ARRAYS, "known_at": ARRAYS["known_at"].astype("M8[ns]").astype("M8[s]")},
         {**ARRAYS, "known_at": ARRAYS["known_at"] // 10**6},
@@ -203,6 +204,8 @@ def test_bad_signals_are_named(tmp_path, text, options, message):
 def test_bad_arrays_and_delays_are_named():
     with pytest.raises(fbops.DataError, match="known_at has 2, p has 1"):
         joined({**ARRAYS, "p": [1]})
+    with pytest.raises(fbops.DataError, match="symbol is not one column"):
+        joined({**ARRAYS, "symbol": "ES"})
     with pytest.raises(fbops.DataError, match="p is not one column"):
         joined({**ARRAYS, "p": np.zeros((2, 2))})
     with pytest.raises(fbops.SpecError, match=r"scenarios\.delay: the duration '-1s' is negative"):

@@ -123,7 +123,8 @@ def random_bars(count, seed=0, missing=0.0):
     close[random.random(count) < missing] = np.nan
     above, below, bought, sold = random.integers(0, 5, (4, count))
     prices = {"high": close + TICK * above, "low": close - TICK * below}
-    return make_bars(close, **prices, volume=bought + sold, buy_volume=bought, sell_volume=sold)
+    flow = {"buy_volume": bought, "sell_volume": sold, "ofi": above - below}
+    return make_bars(close, **prices, **flow, volume=bought + sold)
 
 
 def make_book(rows):
