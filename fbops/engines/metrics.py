@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
 
-DRAWDOWN = np.dtype([(name, "f8") for name in ("high", "low", "trough", "deepest", "deepest_frac")])
+DRAWDOWN = np.dtype([(name, "f8") for name in ("high", "low", "deepest", "deepest_frac")])
 _RETURN_SUMS = ("shift", "sum1", "sum2", "sum3", "sum4", "gains", "losses", "squared_losses")
 RETURNS = np.dtype([("count", "i8"), *((name, "f8") for name in (*_RETURN_SUMS, "largest"))])
 TAIL = np.dtype([("size", "i8"), ("worst_kth", "f8"), ("worst_mean", "f8")])
@@ -34,7 +34,7 @@ SHARED_COLUMNS = (
     *("pnl", "gross_pnl", "fees", "position", "fills", "volume", "trades", "wins", "win_rate"),
     *("max_drawdown", "max_drawdown_frac", "sharpe", "sortino", "calmar", "omega"),
     *("var_95", "cvar_95", "samples", "return_mean", "return_m2", "return_m3", "return_m4"),
-    *("capital", "equity_high", "equity_low", "rows", "rows_skipped", "error"),
+    *("periods_per_year", "capital", "equity_high", "equity_low", "rows", "rows_skipped", "error"),
 )
 
 _RESIDUE = 1e-9
@@ -104,6 +104,7 @@ def shared_metrics(
         "return_m2": m2 / squared_capital,
         "return_m3": m3 / (squared_capital * capital),
         "return_m4": m4 / (squared_capital * squared_capital),
+        "periods_per_year": np.zeros(performance.shape) + np.asarray(periods_per_year),
         "capital": capital,
         "equity_high": capital + drawdown["high"],
         "equity_low": capital + drawdown["low"],

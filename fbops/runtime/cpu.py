@@ -35,9 +35,9 @@ class CpuModule(Module):
         scratch_bytes: int,
         arguments: dict[str, Any],
     ) -> None:
-        packed = signature.pack(arguments, _address_of)
+        packed = signature.pack(arguments, self._device.address_of)
         scratch = np.empty(scratch_bytes + _SCRATCH_ALIGNMENT, np.uint8)
-        aligned = -(-_address_of(scratch) // _SCRATCH_ALIGNMENT) * _SCRATCH_ALIGNMENT
+        aligned = -(-self._device.address_of(scratch) // _SCRATCH_ALIGNMENT) * _SCRATCH_ALIGNMENT
         entry = getattr(self.library, f"fb_{signature.kernel}")
         started = time.perf_counter()
         entry(ctypes.c_int64(count), packed, ctypes.c_void_p(aligned))
@@ -71,6 +71,11 @@ class CpuDevice(Device):
     def host(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
 
+    def address_of(self, array: Array) -> int:
+        if not isinstance(array, np.ndarray):
+            raise TypeError(f"a CPU kernel takes NumPy arrays, not {type(array).__name__}")
+        return int(array.ctypes.data)
+
     def synchronize(self) -> None:
         return
 
@@ -84,12 +89,6 @@ class CpuDevice(Device):
         table = read_with_pyarrow(files, columns, filesystem)
         arrays = {name: table[name].to_numpy() for name in columns}
         return {name: x.view(np.int64) if x.dtype.kind == "M" else x for name, x in arrays.items()}
-
-
-def _address_of(array: Array) -> int:
-    if not isinstance(array, np.ndarray):
-        raise TypeError(f"a CPU kernel takes NumPy arrays, not {type(array).__name__}")
-    return int(array.ctypes.data)
 
 
 def _load_library(binary: bytes) -> ctypes.CDLL:

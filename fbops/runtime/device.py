@@ -125,6 +125,10 @@ class Device(ABC):
     def host(self, array: Array) -> NDArray[Any]: ...
 
     @abstractmethod
+    def address_of(self, array: Array) -> int:
+        """For a kernel that takes a table of pointers. The caller keeps the array alive."""
+
+    @abstractmethod
     def synchronize(self) -> None:
         """Wait for all launched work."""
 

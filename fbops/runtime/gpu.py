@@ -41,7 +41,7 @@ class GpuModule(Module):
         scratch_bytes: int,
         arguments: dict[str, Any],
     ) -> None:
-        packed = signature.pack(arguments, _address_of)
+        packed = signature.pack(arguments, self._device.address_of)
         kernel, most_lanes = self._kernel(signature.kernel)
         if signature.by_block:
             blocks, lanes = count, lanes or most_lanes
@@ -101,6 +101,11 @@ class GpuDevice(Device):
             array = to_cupy(array).get()
             self.counters.bytes_to_host += array.nbytes
         return np.asarray(array)
+
+    def address_of(self, array: Array) -> int:
+        if not isinstance(array, cupy.ndarray):
+            raise TypeError(f"a GPU kernel takes CuPy arrays, not {type(array).__name__}")
+        return int(array.data.ptr)
 
     def synchronize(self) -> None:
         cupy.cuda.get_current_stream().synchronize()
@@ -189,9 +194,3 @@ def _timed() -> Iterator[None]:
     yield
     end.record()
     events.append((start, end))
-
-
-def _address_of(array: Array) -> int:
-    if not isinstance(array, cupy.ndarray):
-        raise TypeError(f"a GPU kernel takes CuPy arrays, not {type(array).__name__}")
-    return int(array.data.ptr)

@@ -24,7 +24,7 @@ class Source:
 
     @cached_property
     def text(self) -> str:
-        """One translation unit. Each header is pasted once, at its first include, even under #if."""
+        """One translation unit. A header is pasted once, at its first include, even under #if."""
         lines = [
             f"#define {name} {value if isinstance(value, str) else int(value)}"
             for name, value in sorted(self.defines.items())

@@ -9,18 +9,16 @@ namespace fb {
 struct Drawdown {
   f64 high;
   f64 low;
-  f64 trough;  // the lowest profit since `high`
   f64 deepest;
   f64 deepest_frac;
 
   FB_FN void mark(f64 profit, f64 capital) {
-    if (profit > high) {
-      high = trough = profit;
-    } else if (profit < trough) {
-      trough = profit;
-      low = min(low, profit);
-      deepest = max(deepest, high - profit);
-      deepest_frac = max(deepest_frac, (high - profit) / (capital + high));
+    high = max(high, profit);
+    low = min(low, profit);
+    // Peaks only rise, so no fall is the largest fraction without being the deepest so far.
+    if (FB_UNLIKELY(high - profit > deepest)) {
+      deepest = high - profit;
+      deepest_frac = max(deepest_frac, deepest / (capital + high));
     }
   }
 };

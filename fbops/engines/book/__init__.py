@@ -1,0 +1,1 @@
+"""The order-book engine: replays ten-level snapshots and prints against a strategy."""

@@ -1,0 +1,79 @@
+"""What a book strategy finds on `ctx`. kernels/book/context.cuh implements it."""
+
+from fbops.compiler.api import ContextApi, Domain, Method
+from fbops.engines.book.layout import LARGEST
+
+_SIDE = (1, -1)
+_PRICE = range(1 - LARGEST, LARGEST)
+_SIZE = range(LARGEST)
+_BOOK_PRICE = range(-LARGEST, LARGEST + 1)
+_POSITION = range(-(2**61), 2**61)
+
+
+def _order(**prices: Domain) -> Method:
+    return Method(
+        {"side": _SIDE, **prices, "size": _SIZE, "oco": int},
+        defaults={"oco": 0},
+        returns=int,
+        acts=True,
+        faults=True,
+        fault_text="oco must be 0, or a group that ctx.new_oco() gave",
+    )
+
+
+BOOK_CONTEXT = ContextApi(
+    attributes={
+        "ts": range(-(2**62), 2**62),
+        "bid": _BOOK_PRICE,
+        "ask": _BOOK_PRICE,
+        "spread": range(1, 2 * LARGEST + 1),
+        "mid": float,
+        "imbalance": float,
+        "tick_value": float,
+        "position": _POSITION,
+        "in_flight": _POSITION,
+        "entry_price": float,
+        "open_profit": float,
+        "realized": float,
+    },
+    methods={
+        "best": Method({"side": _SIDE}, returns=_BOOK_PRICE),
+        "levels": Method({"side": _SIDE}, returns=range(11)),
+        "price": Method(
+            {"side": _SIDE, "level": _SIZE},
+            returns=_BOOK_PRICE,
+            faults=True,
+            fault_text="that level is empty, so it has no price; check ctx.levels(side) first",
+        ),
+        "size": Method(
+            {"side": _SIDE, "level": _SIZE}, defaults={"level": 0}, returns=range(LARGEST + 1)
+        ),
+        "quote": Method({"side": _SIDE, "price": _PRICE, "size": _SIZE}, acts=True),
+        "target": Method({"lots": _PRICE}, acts=True),
+        "market": _order(),
+        "limit": _order(price=_PRICE),
+        "post_only": _order(price=_PRICE),
+        "ioc": _order(price=_PRICE),
+        "fok": _order(price=_PRICE),
+        "stop": _order(stop=_PRICE),
+        "stop_limit": _order(stop=_PRICE, price=_PRICE),
+        "new_oco": Method(
+            {}, returns=int, acts=True, faults=True, fault_text="a window has 2**30 groups at most"
+        ),
+        "cancel": Method({"order": int}, acts=True),
+        "cancel_all": Method({}, acts=True),
+        "is_open": Method({"order": int}, returns=bool),
+        "is_acknowledged": Method({"order": int}, returns=bool),
+        "is_cancelling": Method({"order": int}, returns=bool),
+        "remaining": Method({"order": int}, returns=_SIZE),
+        "order_price": Method(
+            {"order": int},
+            returns=_PRICE,
+            faults=True,
+            fault_text="that order is not open; check ctx.is_open(order) first",
+        ),
+        "open_orders": Method({"side": _SIDE}, returns=range(2**10)),
+        "open_lots": Method({"side": _SIDE}, returns=range(2**60)),
+        "order_id": Method({"side": _SIDE, "rank": int}, defaults={"rank": 0}, returns=int),
+    },
+)

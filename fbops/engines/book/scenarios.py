@@ -1,0 +1,116 @@
+"""What the book engine sweeps besides a strategy's params: latency, queue, fees and risk limits."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fbops.engines.book.layout import NO_LIMIT, SCENARIO
+from fbops.errors import SpecError, suggest
+from fbops.spec.model import Spec
+from fbops.spec.sweep import Axis, Knob, sweep_axes
+
+RISK_AVERSE, LOG = 0.0, -1.0
+_LARGEST_POWER = 16
+
+_SCENARIOS = (
+    Knob("latency", "duration", "1ms"),
+    Knob("response_latency", "duration", follows="latency"),
+    Knob("queue", "str", "risk_averse"),
+    *(
+        Knob(f"{role}_fee{unit}", "float", 0.0)
+        for unit in ("", "_bps")
+        for role in ("maker", "taker")
+    ),
+)
+_RISK = (
+    Knob("position_limit", "int", None, minimum=0),
+    Knob("loss_limit", "float", None),
+    Knob("max_holding", "duration", None),
+    Knob("min_price", "float", None),
+    Knob("max_price", "float", None),
+)
+_MAX_GAP = Knob("max_gap", "duration", None, minimum=1)
+
+WATCHED_LIMITS = frozenset(("position_limit", "loss_limit", "max_holding", "max_gap"))
+"""Those that the replay kernel checks. The price range is applied to the tape."""
+
+
+def scenario_axes(given: Mapping[str, Any]) -> list[Axis]:
+    axes = sweep_axes("scenarios", given, _SCENARIOS, "scenario")
+    queue_powers(axes)
+    return axes
+
+
+def risk_axes(spec: Spec) -> list[Axis]:
+    """An axis for each limit that is set."""
+    given = {name: value for name, value in spec.risk if value is not None}
+    axes = sweep_axes("risk", given, [knob for knob in _RISK if knob.name in given], "param")
+    if spec.windows.max_gap is not None:
+        axes += sweep_axes("windows", {"max_gap": spec.windows.max_gap}, [_MAX_GAP], "param")
+    values = {axis.name: [v for v in axis.values if v is not None] for axis in axes}
+    if min(values.get("loss_limit") or [1]) <= 0:
+        raise SpecError("risk.loss_limit: give the largest loss as an amount above zero")
+    floor, ceiling = values.get("min_price"), values.get("max_price")
+    if floor and ceiling and max(floor) > min(ceiling):
+        raise SpecError(f"risk.min_price: {max(floor)} is above max_price, {min(ceiling)}")
+    return axes
+
+
+def queue_powers(axes: list[Axis]) -> list[float]:
+    return [queue_power(name) for axis in axes if axis.name == "queue" for name in axis.values]
+
+
+def queue_power(model: str) -> float:
+    """The number by which the kernel knows a queue model.
+
+    >>> queue_power("power:3")
+    3.0
+    """
+    name, _, written = model.partition(":")
+    if model in ("risk_averse", "log"):
+        return LOG if model == "log" else RISK_AVERSE
+    if name != "power":
+        hint = suggest(model, ("risk_averse", "power:3", "log"))
+        raise SpecError(f"scenarios.queue: unknown model {model!r}; {hint}")
+    try:
+        if 0 < float(written) <= _LARGEST_POWER:
+            return float(written)
+    except ValueError:
+        pass
+    raise SpecError(
+        f"scenarios.queue: {model!r} needs an exponent above 0 and at most {_LARGEST_POWER}, "
+        'as in "power:3"'
+    )
+
+
+def scenario_records(variants: pa.Table, limits: frozenset[str]) -> NDArray[np.void]:
+    """`limits` names the risk axes, since a strategy's own param may be called like one."""
+    records = np.zeros(variants.num_rows, SCENARIO)
+    for name in ("latency", "response_latency"):
+        records[name] = variants[f"{name}_ns"].to_numpy()
+    queues = variants["queue"].cast(pa.string()).combine_chunks().dictionary_encode()
+    powers = np.array([queue_power(name) for name in queues.dictionary.to_pylist()])
+    records["queue_power"] = powers[queues.indices.to_numpy()]
+    for role in ("maker", "taker"):
+        records[f"{role}_fee"] = variants[f"{role}_fee"].to_numpy()
+        records[f"{role}_rate"] = variants[f"{role}_fee_bps"].to_numpy() / 10_000
+    records["position_limit"] = _limit(variants, limits, "position_limit", NO_LIMIT)
+    records["loss_limit"] = _limit(variants, limits, "loss_limit", np.inf)
+    records["max_holding"] = _limit(variants, limits, "max_holding_ns", NO_LIMIT)
+    records["max_gap"] = _limit(variants, limits, "max_gap_ns", NO_LIMIT)
+    return records
+
+
+def price_ranges(variants: pa.Table, limits: frozenset[str]) -> NDArray[np.float64]:
+    """Each variant's lowest and highest price."""
+    ends = (("min_price", -np.inf), ("max_price", np.inf))
+    return np.stack([_limit(variants, limits, name, off) for name, off in ends], axis=1)
+
+
+def _limit(variants: pa.Table, limits: frozenset[str], column: str, off: float) -> NDArray[Any]:
+    if column.removesuffix("_ns") not in limits:
+        return np.full(variants.num_rows, off)
+    return np.asarray(variants[column].fill_null(off))

@@ -1,0 +1,164 @@
+"""The `script` strategy: a user's own log of orders, each sent at its own time."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from fbops.data.model import Window
+from fbops.data.table import Table, read_table
+from fbops.engines.book.layout import LARGEST, MESSAGE, ORDER_TYPES
+from fbops.errors import DataError, SpecError
+from fbops.spec.instrument import Instrument
+from fbops.spec.model import Spec
+
+STORED_AS = "orders.parquet"
+
+_CANCEL = ORDER_TYPES.index("cancel")
+_TYPE_CODES = {
+    name.replace("_", joint): code for code, name in enumerate(ORDER_TYPES[:-1]) for joint in "_- "
+}
+_SIDES = {"buy": 0, "sell": 1, "b": 0, "s": 1, "1": 0, "+1": 0, "-1": 1}
+_TYPES_WITH = {
+    "price": ("limit", "post_only", "ioc", "fok", "stop_limit"),
+    "stop": ("stop", "stop_limit"),
+}
+
+
+@dataclass(frozen=True)
+class Script:
+    source: str
+    unit: str
+    """What `place` counts: lines or rows."""
+    orders: pa.Table
+    """In the order of sending. Prices and sizes are as the user wrote them."""
+
+    @classmethod
+    def read(cls, spec: Spec) -> Self:
+        given = spec.data.orders
+        if given is None:
+            raise SpecError('data.orders: missing; strategy "script" sends the rows of that file')
+        source = spec.resolve(given) if isinstance(given, str) else given
+        table = read_table(source, label="data.orders", expect=("ts", "id"))
+        return cls(table.source, table.unit, _checked_orders(table).sort_by("ts"))
+
+    @classmethod
+    def from_stored(cls, content: bytes) -> Self:
+        return cls(STORED_AS, "row", pq.read_table(pa.BufferReader(content)))
+
+    def to_stored(self) -> bytes:
+        sink = pa.BufferOutputStream()
+        pq.write_table(self.orders, sink)
+        return bytes(sink.getvalue())
+
+    def sent_in(self, window: Window) -> pa.Table:
+        first, last = np.searchsorted(self.orders["ts"].to_numpy(), [window.start, window.end])
+        orders = self.orders.slice(first, last - first)
+        for name in ("symbol", "venue"):
+            orders = orders.filter(pc.is_in(orders[name], pa.array(["", getattr(window, name)])))
+        return orders
+
+    def narrowed_to(self, windows: Sequence[Window]) -> Self:
+        span = [min(window.start for window in windows), max(window.end for window in windows)]
+        first, last = np.searchsorted(self.orders["ts"].to_numpy(), span)
+        return replace(self, orders=self.orders.take(np.arange(first, last)))
+
+    def digest(self, window: Window) -> str:
+        rows = self.sent_in(window).drop_columns("place").to_pydict()
+        return hashlib.sha256(repr(rows).encode()).hexdigest()
+
+    @property
+    def blank_id(self) -> int | str:
+        return 0 if self.orders["id"].type == pa.int64() else ""
+
+    def labels(self, window: Window, column: str) -> list[Any]:
+        """The user's name for each `id` or `oco` that `messages` numbers from 1."""
+        return [x for x in pc.unique(self.sent_in(window)[column]).to_pylist() if x != ""]
+
+    def messages(self, window: Window, instrument: Instrument) -> NDArray[np.void]:
+        orders = self.sent_in(window)
+        messages = np.zeros(orders.num_rows, MESSAGE)
+        for field, column in (("sent", "ts"), ("type", "type"), ("side", "side")):
+            messages[field] = orders[column].to_numpy()
+        for column in ("id", "oco"):
+            labels = pa.array(self.labels(window, column), orders[column].type)
+            messages[column] = pc.index_in(orders[column], labels).fill_null(-1).to_numpy() + 1
+        new = np.flatnonzero(messages["type"] != _CANCEL)
+        repeated = np.delete(new, np.unique(messages["id"][new], return_index=True)[1])
+        if len(repeated):
+            raise self._error(orders, int(repeated[0]), "id", "is used by an earlier order")
+
+        assert instrument.tick is not None
+        sign = 1 - 2 * messages["side"].astype(np.int64)
+        limited = ~np.isnan(orders["price"].to_numpy())
+        limit = sign * self._steps(orders, "price", instrument.tick, "ticks")
+        messages["price"] = np.where(limited, limit, LARGEST)
+        messages["stop"] = sign * self._steps(orders, "stop", instrument.tick, "ticks")
+        messages["size"] = self._steps(orders, "size", instrument.lot, "lots")
+        return messages
+
+    def _steps(self, orders: pa.Table, column: str, step: float, unit: str) -> NDArray[np.int64]:
+        exact = np.nan_to_num(orders[column].to_numpy()) / step
+        whole = np.rint(exact)
+        wrong = (abs(exact - whole) > 1e-6 + 1e-14 * abs(whole)) | (abs(whole) >= LARGEST)
+        if column == "size":
+            wrong |= (exact > 0) & (whole == 0)
+        if wrong.any():
+            cause = f"is not a whole number of {unit} of {step:g}, below 2**50"
+            raise self._error(orders, int(wrong.argmax()), column, cause)
+        return np.asarray(whole, np.int64)
+
+    def _error(self, orders: pa.Table, row: int, column: str, cause: str) -> DataError:
+        place = f"{self.source}, {self.unit} {orders['place'][row]}, column {column}"
+        return DataError(f"{place}: {orders[column][row].as_py()!r} {cause}")
+
+
+def _checked_orders(table: Table) -> pa.Table:
+    if not table.rows:
+        raise DataError(f"{table.source}: there are no orders")
+    is_new = table.choices("action", {"new": True, "cancel": False})
+    ids = _ids(table)
+    table.refuse_any(
+        ~np.asarray(pc.is_in(ids, ids.filter(is_new))), "id", "is cancelled, but never sent"
+    )
+    new = table.take(is_new)
+
+    def spread(values: NDArray[Any], on_cancels: Any) -> NDArray[Any]:
+        column = np.full(table.rows, on_cancels, values.dtype)
+        column[is_new] = values
+        return column
+
+    types = new.choices("type", _TYPE_CODES)
+    sizes = new.numbers("size")
+    new.refuse_any(sizes <= 0, "size", "is not above zero")
+    prices = {}
+    for name, users in _TYPES_WITH.items():
+        needed = np.isin(types, [ORDER_TYPES.index(user) for user in users])
+        values = np.full(new.rows, np.nan)
+        values[needed] = new.take(needed).numbers(name)
+        prices[name] = spread(values, np.nan)
+    return pa.table(
+        {
+            "ts": table.times("ts", unit="ns"),
+            "id": ids,
+            "type": spread(types, _CANCEL),
+            "side": spread(new.choices("side", _SIDES), 0),
+            "size": spread(sizes, 0.0),
+            **prices,
+            **{name: table.texts(name, optional=True) for name in ("oco", "symbol", "venue")},
+            "place": table.places,
+        }
+    )
+
+
+def _ids(table: Table) -> pa.Array:
+    """Integers if every one is a plain one, and otherwise text."""
+    ids = pa.array(table.texts("id"), pa.string())
+    plain = pc.all(pc.match_substring_regex(ids, r"^(0|[1-9]\d{0,17})$")).as_py()
+    return ids.cast(pa.int64()) if plain else ids

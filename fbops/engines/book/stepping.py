@@ -1,0 +1,170 @@
+"""Runs a strategy as ordinary Python, so that a debugger can stop in it.
+
+The exchange is still the compiled kernel. It calls back for each decision, and `ctx` calls in.
+"""
+
+import ctypes
+import struct
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fbops.compiler.api import Domain, Method
+from fbops.compiler.program import Program
+from fbops.compiler.strategy import Strategy
+from fbops.compiler.translate import translate
+from fbops.engines.base import ReadChunks
+from fbops.engines.book.context import BOOK_CONTEXT
+from fbops.engines.book.sweep import Sweep, Swept, run_sweep
+from fbops.errors import SpecError
+from fbops.runtime import Device
+from fbops.spec.model import Spec
+from fbops.strategies.load import load_strategy
+
+_CALLS: dict[str, Method] = {
+    **{name: Method({}, returns=kind) for name, kind in BOOK_CONTEXT.attributes.items()},
+    **BOOK_CONTEXT.methods,
+    "feature": Method({"which": int}, returns=float),
+}
+_Words = ctypes.POINTER(ctypes.c_int64)
+_CallIn = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, _Words)
+_CallBack = ctypes.CFUNCTYPE(ctypes.c_int32, _CallIn, ctypes.c_void_p)
+
+_BRIDGE = """\
+namespace user {{
+struct Params {{ i64 unused; }};
+struct State {{ i64 unused; }};
+constexpr bool STATEFUL = true;
+
+// The arguments come in `words`, and the answer goes back in the first.
+inline i32 call_in(void* context, i64 which, i64* words) {{
+  book::Context& ctx = *static_cast<book::Context*>(context);
+  i32 fault = 0;
+  switch (which) {{
+{cases}
+  }}
+  return fault;
+}}
+
+FB_FN void decide(book::Context& ctx, const Params&, State&, const void* constants, i32& fault) {{
+  using CallBack = i32 (*)(decltype(&call_in), void*);
+  fault = (*static_cast<const CallBack*>(constants))(call_in, &ctx);
+}}
+}}
+"""
+
+
+def step_through(
+    sweep: Sweep, spec: Spec, program: Program, variant: pa.Table, read: ReadChunks, device: Device
+) -> Swept:
+    """What the strategy raises comes out of here, with its own traceback."""
+    if device.name != "cpu":
+        raise SpecError("step: a strategy is stepped on the CPU back end")
+    strategy = load_strategy(spec)
+    if translate(strategy, BOOK_CONTEXT).digest != program.digest:
+        raise SpecError(
+            f"step: the strategy {strategy.name!r} has changed since this run, so stepping it "
+            "would not give the run's fills; restore the source that the run keeps, or run again"
+        )
+    params = {knob.name: variant[knob.name][0].as_py() for knob in program.knobs}
+    places = {name: place for place, name in enumerate(program.features)}
+    places |= {
+        params[name]: place for place, name in enumerate(program.feature_params, len(places))
+    }
+    stepper = _Stepper(strategy, params, places)
+    callback = _CallBack(stepper.decide)
+    bridged = replace(
+        sweep,
+        strategy_cpp=_BRIDGE.format(cases="\n".join(map(_case, range(len(_CALLS)), _CALLS))),
+        params=np.zeros(1, [("unused", "i8")]),
+        initial_state=np.zeros((), [("unused", "i8")]),
+        constants=np.array([ctypes.cast(callback, ctypes.c_void_p).value], np.int64),
+    )
+    swept = run_sweep(bridged, read, device, before_attempt=stepper.restart)
+    if stepper.raised:
+        raise stepper.raised
+    return swept
+
+
+def _case(number: int, name: str) -> str:
+    method = _CALLS[name]
+    arguments = [f"words[{place}]" for place in range(len(method.params))]
+    call = f"ctx.{name}({', '.join(arguments + ['1', 'fault'] * method.faults)})"
+    if method.returns is not None:
+        call = f"words[0] = fb::bits_of({call})" if method.returns is float else f"words[0] = {call}"
+    return f"    case {number}: {call}; break;"
+
+
+class _Stepper:
+    def __init__(
+        self, strategy: Strategy, params: Mapping[str, Any], features: Mapping[str, int]
+    ) -> None:
+        self._strategy, self._params, self._features = strategy, params, features
+        self.raised: BaseException | None = None
+        self.restart()
+
+    def restart(self) -> None:
+        self._state = self._strategy.new_state()
+
+    def decide(self, call_in: Callable[..., int], context: int) -> int:
+        def call(name: str, *arguments: Any, **named: Any) -> Any:
+            method = _CALLS[name]
+            given = {**method.defaults, **dict(zip(method.params, arguments, strict=False)), **named}
+            words = [_word(name, key, given[key], domain) for key, domain in method.params.items()]
+            buffer = (ctypes.c_int64 * max(len(words), 1))(*words)
+            if call_in(context, list(_CALLS).index(name), buffer):
+                raise ValueError(f"ctx.{name}: {method.fault_text}")
+            if method.returns is float:
+                return struct.unpack_from("d", buffer)[0]
+            return method.returns and (buffer[0] != 0 if method.returns is bool else buffer[0])
+
+        try:
+            self._strategy(_Context(call, self._state, _Features(call, self._features)), **self._params)
+        except BaseException as error:  # It cannot pass through the kernel's frames.
+            self.raised = error
+        return self.raised is not None
+
+
+def _word(method: str, name: str, value: Any, domain: Domain) -> int:
+    if not isinstance(value, Integral) or (not isinstance(domain, type) and int(value) not in domain):
+        raise ValueError(f"ctx.{method}: {name} cannot be {value!r}")
+    return int(value)
+
+
+class _Features:
+    def __init__(self, call: Callable[..., Any], places: Mapping[str, int]) -> None:
+        self.__call, self.__places = call, places
+
+    def __getitem__(self, name: str) -> float:
+        return float(self.__call("feature", self.__places[name]))
+
+    def __getattr__(self, name: str) -> float:
+        if name not in self.__places:
+            raise AttributeError(f"the strategy reads no feature {name!r}")
+        return self[name]
+
+    def __dir__(self) -> list[str]:
+        return list(self.__places)
+
+
+class _Context:
+    def __init__(self, call: Callable[..., Any], state: object, features: _Features) -> None:
+        self._call, self.state, self.features = call, state, features
+
+    def __getattr__(self, name: str) -> Any:
+        if name in BOOK_CONTEXT.attributes:
+            return self._call(name)
+        if name in BOOK_CONTEXT.methods:
+            return lambda *arguments, **named: self._call(name, *arguments, **named)
+        raise AttributeError(f"ctx has no {name!r}")
+
+    def __dir__(self) -> list[str]:
+        return [*BOOK_CONTEXT.attributes, *BOOK_CONTEXT.methods, "state", "features"]
+
+    def __repr__(self) -> str:
+        shown = ("ts", "bid", "ask", "position", "in_flight")
+        return f"ctx({', '.join(f'{name}={self._call(name)}' for name in shown)})"

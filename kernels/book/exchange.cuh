@@ -1,0 +1,292 @@
+// The exchange's side of a backtest: it takes orders in, fills them and sends reports out.
+// docs/rules.md states each rule with numbers.
+#pragma once
+#include "book/account.cuh"
+#include "book/queue.cuh"
+
+namespace book {
+
+struct Exchange {
+  RestingOrders resting[2];
+  Message stops[HAS_STOPS ? 2 * SLOTS : 1];  // in order of arrival; size 0 once ended
+  int stop_count;
+  i64 taken[2];
+  u32 changes;  // row flags, gathered until whatever waits for each has dealt with it
+  Account account;
+  Ring reports;
+  i64 next_report_at;
+  i64 close_at;  // when the risk controls close the position
+  i64 last_own_id;  // orders that close a position count down from -1
+  Reason close_reason;
+  bool halted;
+
+  FB_FN void open() {
+    resting[0][0].price = resting[1][0].price = NO_PRICE;
+    next_report_at = close_at = fb::NEVER;
+  }
+
+  // An order or a cancel arrives at `ts`, and acts on `book`.
+  FB_FN void receive(const Setting& setting, const Message& order, const Book& book, i64 ts) {
+    if (is_type(order.type, CANCEL)) {
+      return cancel_where(setting, ts, REQUESTED, [&](i64 id, i32) { return id == order.id; });
+    }
+    setting.log_step(ARRIVED, ts, order.id);
+    if (const Reason reason = objection(setting, order, book)) {
+      end(setting, order, order.size, ts, reason == OCO_FILLED ? CANCELLED : REJECTED, reason);
+    } else if (is_type(order.type, STOP) || is_type(order.type, STOP_LIMIT)) {
+      drop_ended_stops();
+      if (stop_count == 2 * SLOTS) return setting.overflow(ORDER_SLOTS);
+      stops[stop_count++] = order;
+      report(setting, ts, ACCEPTED, order.id, order.side);
+    } else {
+      execute(setting, order, book, ts);
+    }
+  }
+
+  // Step 2 of a row: queues, then the print, then orders that the book has crossed.
+  FB_FN void apply(const Setting& setting, i64 at, u32 flags, f64 queue_power) {
+    if constexpr (!HAS_RESTING) return;
+    const Row& row = setting.args.rows[at];
+    const Book& book = setting.args.books[at];
+    bool reached = false;
+    FB_UNROLL
+    for (int side = 0; side < 2; ++side) {
+      for (int slot = 0; slot < resting[side].size(); ++slot) {
+        RestingOrder& order = resting[side][slot];
+        i64 size = (flags & ONE_LEVEL << side) && order.price == row.level_price ? row.level_size : -1;
+        if (FB_UNLIKELY(flags & MANY_LEVELS << side) && order.live() && book.in_view(side, order.price)) {
+          size = book.size_at(side, order.price);
+        }
+        if (size >= 0) order.see(f64(size), queue_power);
+        reached |= order.price + row.best[1 - side] >= 0;
+      }
+    }
+    if (FB_UNLIKELY(reached || (flags & both_sides(PRINT_HITS)))) fill_resting(setting, at, flags);
+  }
+
+  // Step 3: stops that the row's print or best price has reached act at once.
+  FB_COLD void trigger_stops(const Setting& setting, i64 at) {
+    const Row& row = setting.args.rows[at];
+    const Book& book = setting.args.books[at];
+    for (int slot = 0; slot < stop_count; ++slot) {
+      const Message order = stops[slot];
+      const bool printed = (row.flags & PRINT) && signed_by(order.side, book.print_half_ticks) >= 2 * order.stop;
+      if (order.size == 0 || !(printed || row.best[order.side] >= order.stop)) continue;
+      stops[slot].size = 0;
+      setting.log_step(TRIGGERED, row.ts, order.id);
+      execute(setting, order, book, row.ts);
+    }
+    drop_ended_stops();
+  }
+
+  template <class Matches>
+  FB_FN void cancel_where(const Setting& setting, i64 ts, Reason reason, Matches matches) {
+    FB_UNROLL
+    for (int side = 0; side < 2; ++side) {
+      for (int slot = 0; slot < resting[side].size(); ++slot) {
+        RestingOrder& order = resting[side][slot];
+        if (!order.live() || !matches(order.id, order.oco)) continue;
+        order.price = NO_PRICE;
+        setting.log_step(CANCELLED, ts, order.id, reason);
+        report(setting, ts, ENDED, order.id, side, order.remaining);
+      }
+    }
+    for (int slot = 0; HAS_STOPS && slot < stop_count; ++slot) {
+      Message& order = stops[slot];
+      if (order.size == 0 || !matches(order.id, order.oco)) continue;
+      end(setting, order, order.size, ts, CANCELLED, reason);
+      order.size = 0;
+    }
+  }
+
+  FB_FN void cancel_all(const Setting& setting, i64 ts, Reason reason) {
+    cancel_where(setting, ts, reason, [](i64, i32) { return true; });
+  }
+
+  // Trades the position away as taker, with an order of our own, as far as `book` can absorb it.
+  FB_COLD void close_position(const Setting& setting, const Book& book, i64 ts, Reason reason) {
+    const i8 side = account.position > 0;
+    const i64 used = reason == WINDOW_END ? 0 : used_up(book, 1 - side);
+    if (account.position == 0 || book.offered(1 - side, LARGEST) <= used) return;
+    const Message order = {ts, --last_own_id, LARGEST, fb::abs(account.position), 0, 0, MARKET, side};
+    setting.log_sent(order, reason);
+    setting.log_step(ARRIVED, ts, order.id);
+    if (take(setting, order, book, ts, used) > 0) setting.log_step(CANCELLED, ts, order.id, NO_LIQUIDITY);
+  }
+
+  FB_FN void end(const Setting& setting, const Message& order, i64 left, i64 ts, EventKind how, Reason reason) {
+    if (how == REJECTED) ++setting.outcome().orders_rejected;
+    if (reason == NO_LIQUIDITY) setting.outcome().lots_unfilled += left;
+    setting.log_step(how, ts, order.id, reason);
+    report(setting, ts, ENDED, order.id, order.side, left, 0, in_flight(order));
+  }
+
+ private:
+  FB_FN Reason objection(const Setting& setting, const Message& order, const Book& book) {
+    if (RISK && halted) return LOSS_LIMIT;
+    if (OCO && order.oco != 0) {
+      if (order.oco >> 6 >= setting.args.oco_capacity) {
+        setting.overflow(OCO_WORDS);
+        return NO_SLOT;
+      }
+      if (setting.oco_words()[order.oco >> 6] >> (order.oco & 63) & 1) return OCO_FILLED;
+    }
+    if (RISK && exposure(order.side) + order.size > setting.scenario().position_limit) return POSITION_LIMIT;
+    const bool crosses = is_type(order.type, POST_ONLY) && order.price + book.levels[1 - order.side][0].price >= 0;
+    return crosses ? WOULD_CROSS : NO_REASON;
+  }
+
+  // The position on a side if all its orders filled.
+  FB_FN i64 exposure(int of) {
+    i64 lots = signed_by(of, account.position);
+    FB_UNROLL
+    for (int side = 0; side < 2; ++side) {
+      for (int slot = 0; slot < resting[side].size(); ++slot) {
+        if (side == of && resting[side][slot].live()) lots += resting[side][slot].remaining;
+      }
+    }
+    for (int slot = 0; HAS_STOPS && slot < stop_count; ++slot) {
+      if (stops[slot].side == of) lots += stops[slot].size;
+    }
+    return lots;
+  }
+
+  FB_FN void execute(const Setting& setting, const Message& order, const Book& book, i64 ts) {
+    i64 left = order.size;
+    if (HAS_TAKERS && !is_type(order.type, POST_ONLY)) {
+      const i64 used = used_up(book, 1 - order.side);
+      const bool killed = is_type(order.type, FOK) && book.offered(1 - order.side, order.price) - used < left;
+      if (!killed) left = take(setting, order, book, ts, used);
+      if (left == 0) return;
+      if (!is_type(order.type, LIMIT) && !is_type(order.type, STOP_LIMIT)) {
+        return end(setting, order, left, ts, CANCELLED, NO_LIQUIDITY);
+      }
+    }
+    if constexpr (HAS_RESTING) {
+      const f64 shown = book.in_view(order.side, order.price) ? f64(book.size_at(order.side, order.price)) : -1.0;
+      const RestingOrder joined = {order.price, left, order.id, shown, shown, 0.0, order.oco};
+      FB_UNROLL
+      for (int side = 0; side < 2; ++side) {
+        if (side == order.side && !resting[side].insert(joined)) setting.overflow(ORDER_SLOTS);
+      }
+      setting.log_step(RESTED, ts, order.id, NO_REASON, shown);
+      report(setting, ts, ACCEPTED, order.id, order.side);
+    }
+  }
+
+  // Lots from a side's best price that prints or we have already had.
+  FB_FN i64 used_up(const Book& book, int side) {
+    if (changes & REFRESHED) taken[0] = 0;
+    if (changes & REFRESHED << 1) taken[1] = 0;
+    changes &= ~both_sides(REFRESHED);
+    return book.printed[side] + (side ? taken[1] : taken[0]);
+  }
+
+  FB_FN void note_taken(int side, i64 lots) {
+    taken[0] += side ? 0 : lots;
+    taken[1] += side ? lots : 0;
+  }
+
+  // Level by level up to the limit, passing over `used` lots. Returns what is left.
+  FB_FN i64 take(const Setting& setting, const Message& order, const Book& book, i64 ts, i64 used) {
+    i64 left = order.size;
+    FB_NO_UNROLL
+    for (int level = 0; level < DEPTH && left > 0; ++level) {
+      const Level offer = book.levels[1 - order.side][level];
+      if (offer.price + order.price < 0) break;
+      const i64 lots = fb::min(left, offer.size - used);
+      used = fb::max<i64>(0, used - offer.size);
+      if (lots <= 0) continue;
+      fill(setting, ts, order.id, order.side, -offer.price, lots, false, in_flight(order));
+      left -= lots;
+    }
+    note_taken(1 - order.side, order.size - left);
+    if (left < order.size) cancel_group(setting, ts, order.id, order.oco);
+    return left;
+  }
+
+  FB_COLD void fill_resting(const Setting& setting, i64 at, u32 flags) {
+    const Row& row = setting.args.rows[at];
+    const Book& book = setting.args.books[at];
+    FB_UNROLL
+    for (int side = 0; side < 2; ++side) {
+      if (!(flags & PRINT_HITS << side)) continue;
+      const i64 print = signed_by(side, book.print_half_ticks);
+      i64 left = row.print_size;
+      for (int slot = 0; slot < resting[side].size(); ++slot) {
+        RestingOrder& order = resting[side][slot];
+        if (2 * order.price < print) continue;
+        i64 lots = left;
+        if (2 * order.price == print) {
+          lots = book.in_view(side, order.price) ? order.meet_print(row.print_size, left) : 0;
+        }
+        left -= fill_as_maker(setting, row.ts, order, side, lots);
+      }
+    }
+    FB_UNROLL
+    for (int side = 0; side < 2; ++side) {
+      if (!(flags & side_changed(1 - side))) continue;
+      i64 shared_out = 0;
+      for (int slot = 0; slot < resting[side].size(); ++slot) {
+        RestingOrder& order = resting[side][slot];
+        if (FB_LIKELY(order.price + row.best[1 - side] < 0)) continue;
+        const i64 before = usable_before(setting.args.rows, setting.args.tape_offsets[setting.window], at);
+        const i64 offered = book.offered(1 - side, order.price);
+        const i64 growth = offered - setting.args.books[before].offered(1 - side, order.price);
+        const i64 there = fb::min(offered - used_up(book, 1 - side), growth - shared_out);
+        const i64 lots = fill_as_maker(setting, row.ts, order, side, there);
+        note_taken(1 - side, lots);
+        shared_out += lots;
+      }
+    }
+  }
+
+  FB_FN i64 fill_as_maker(const Setting& setting, i64 ts, RestingOrder& order, int side, i64 most) {
+    if (FB_LIKELY(most <= 0)) return 0;
+    const i64 lots = fb::min(most, order.remaining);
+    fill(setting, ts, order.id, side, order.price, lots, true, false);
+    if ((order.remaining -= lots) == 0) order.price = NO_PRICE;
+    cancel_group(setting, ts, order.id, order.oco);
+    return lots;
+  }
+
+  FB_FN void fill(const Setting& setting, i64 ts, i64 id, int side, i64 signed_price, i64 lots, bool maker,
+                  bool was_in_flight) {
+    const i64 price = signed_by(side, signed_price);
+    const bool new_trade = account.fill(setting, ts, id, side, price, lots, maker);
+    if (RISK && new_trade) {
+      close_at = account.position == 0 ? fb::NEVER : ts + setting.scenario().max_holding;
+      close_reason = MAX_HOLDING;
+    }
+    changes |= MARK_DUE;
+    report(setting, ts, FILLED, id, side, lots, price, was_in_flight);
+  }
+
+  FB_FN void cancel_group(const Setting& setting, i64 ts, i64 filled_id, i32 group) {
+    if (!OCO || group == 0) return;
+    setting.oco_words()[group >> 6] |= 1ULL << (group & 63);
+    cancel_where(setting, ts, OCO_FILLED, [&](i64 id, i32 oco) { return oco == group && id != filled_id; });
+  }
+
+  FB_FN void drop_ended_stops() {
+    int kept = 0;
+    for (int slot = 0; slot < stop_count; ++slot) {
+      if (stops[slot].size == 0) continue;
+      if (kept != slot) stops[kept] = stops[slot];
+      ++kept;
+    }
+    stop_count = kept;
+  }
+
+  FB_FN void report(const Setting& setting, i64 ts, ReportKind kind, i64 id, int side, i64 lots = 0,
+                    i64 price = 0, bool was_in_flight = false) {
+    if constexpr (SCRIPT) return;
+    const u32 capacity = u32(setting.args.report_capacity);
+    if (FB_UNLIKELY(reports.count == capacity)) return setting.overflow(REPORTS);
+    const i64 known_at = ts + setting.scenario().response_latency;
+    if (reports.count == 0) next_report_at = known_at;
+    setting.reports()[reports.push(capacity)] = {known_at, id, lots, price, kind, i8(side), was_in_flight};
+  }
+};
+
+}  // namespace book

@@ -1,0 +1,89 @@
+// A resting order, and the models of how many lots stand ahead of it.
+#pragma once
+#include "book/setting.cuh"
+
+namespace book {
+
+// The weight that the `log` and `power:n` models give to one end of the queue.
+FB_FN f64 queue_weight(f64 lots, f64 power) {
+  if (QUEUE_LOG && (!QUEUE_POWER || power < 0.0)) return fb::log1p(lots);
+  const u32 whole = u32(power);
+  if (QUEUE_FRACTIONAL && f64(whole) != power) return fb::exp(power * fb::log(lots));
+  return fb::whole_power(lots, whole);
+}
+
+struct RestingOrder {
+  i64 price;  // signed; NO_PRICE once the order has ended
+  i64 remaining;
+  i64 id;
+  f64 ahead;
+  f64 shown;   // the size last seen at our price; negative before the first sight
+  f64 traded;  // printed at our price since `shown` changed
+  i32 oco;
+
+  FB_FN bool live() const { return price != NO_PRICE; }
+
+  FB_FN void see(f64 size, f64 power) {
+    if (size == shown) return;
+    const f64 gone = shown - size - traded;
+    if (shown < 0.0) {
+      ahead = size;
+    } else if ((QUEUE_POWER || QUEUE_LOG) && power != 0.0 && gone >= 0.0) {
+      const f64 behind = shown - ahead, weight = queue_weight(behind, power);
+      const f64 total = weight + queue_weight(ahead, power), from_behind = weight / total;
+      const f64 moved = ahead - (1.0 - from_behind) * gone + fb::min(behind - from_behind * gone, 0.0);
+      ahead = total == 0.0 ? size : fb::max(0.0, fb::min(size, moved));
+    } else {
+      ahead = fb::min(ahead, size);
+    }
+    shown = size;
+    traded = 0.0;
+  }
+
+  // A print of `whole` lots at our price, of which our other orders left `lots`. Returns our share.
+  FB_FN i64 meet_print(i64 whole, i64 lots) {
+    traded += f64(whole);
+    const f64 overshoot = f64(lots) - ahead;
+    ahead = fb::max(0.0, -overshoot);
+    return overshoot > 0.0 ? fb::min(i64(fb::floor(overshoot + 0.5)), lots) : 0;
+  }
+};
+
+// Our orders on one side: best price first, then oldest. With one slot every index is a constant,
+// which keeps the order in registers; an order that has ended then stays, matching no price.
+struct RestingOrders {
+  static constexpr int CAPACITY = SLOTS > 0 ? SLOTS : 1;
+  RestingOrder orders[CAPACITY];
+  int count;
+
+  FB_FN int size() const { return !HAS_RESTING ? 0 : CAPACITY == 1 ? 1 : count; }
+  FB_FN RestingOrder& operator[](int at) { return orders[CAPACITY == 1 ? 0 : at]; }
+
+  FB_FN bool insert(const RestingOrder& order) {
+    if constexpr (CAPACITY == 1) {
+      if (orders[0].live()) return false;
+      orders[0] = order;
+    } else {
+      drop_ended();
+      if (count == CAPACITY) return false;
+      int at = count++;
+      for (; at > 0 && orders[at - 1].price < order.price; --at) orders[at] = orders[at - 1];
+      orders[at] = order;
+    }
+    return true;
+  }
+
+  FB_FN void drop_ended() {
+    if constexpr (CAPACITY > 1) {
+      int kept = 0;
+      for (int at = 0; at < count; ++at) {
+        if (!orders[at].live()) continue;
+        if (kept != at) orders[kept] = orders[at];
+        ++kept;
+      }
+      count = kept;
+    }
+  }
+};
+
+}  // namespace book

@@ -1,0 +1,101 @@
+// Book rows as the replay reads them: in ticks and lots, with what changed worked out once for all
+// variants.
+//
+// A side is an index, 0 for bids and buys and 1 for asks and sells. Prices are *signed*: a sell's
+// is negated, so that on either side higher is better, and one piece of code serves both.
+#pragma once
+#include "common/math.cuh"
+
+namespace book {
+
+constexpr i64 NO_PRICE = -(1LL << 61);
+// The most that a price in ticks or a size in lots may be.
+constexpr i64 LARGEST = 1LL << 50;
+
+FB_FN i64 sign_of(int side) { return 1 - 2 * side; }
+FB_FN i64 signed_by(int side, i64 value) { return side ? -value : value; }
+
+// A change is against the last row that was not skipped. Shift the paired flags left by a side.
+enum RowFlag : u32 {
+  SKIPPED = 1 << 0,
+  RESUMES = 1 << 1,  // follows a skipped row, or none
+  TWO_SIDED = 1 << 2,
+  DECIDES = 1 << 3,  // two-sided, and the last row of its timestamp
+  MARK_DUE = 1 << 4,
+  PRINT = 1 << 5,
+  PRINT_HITS = 1 << 6,    // paired: the print trades against this side
+  ONE_LEVEL = 1 << 8,     // paired: only the size at `level_price` changed
+  MANY_LEVELS = 1 << 10,  // paired: any other change
+  BEST_PRICE = 1 << 12,   // paired
+  BEST_SIZE = 1 << 14,    // paired
+  REFRESHED = 1 << 16,    // paired: either of the last two, for the liquidity we have taken
+  NEWS = 1 << 18,         // on no row: the strategy has learnt or done something
+};
+
+FB_FN constexpr u32 both_sides(u32 flag) { return flag | flag << 1; }
+FB_FN constexpr u32 side_changed(int side) { return (ONE_LEVEL | MANY_LEVELS) << side; }
+
+// What every backtest reads of every row: one cache line.
+struct alignas(16) Row {
+  i64 ts;
+  u32 flags;
+  u32 unused;
+  i64 level_price;
+  i64 level_size;
+  i64 best[2];
+  f64 imbalance;
+  i64 print_size;
+};
+
+struct alignas(16) Level {
+  i64 price;
+  i64 size;
+};
+
+// The rest of a row, read only when something happens.
+struct Book {
+  Level levels[2][DEPTH];  // best first, then empty ones: NO_PRICE and size 0
+  i64 printed[2];          // lots from the best price that the current run of prints has used
+  i64 print_half_ticks;    // not signed; odd for any print off the grid
+  i32 shown[2];
+  i64 worst_in_view[2];  // NO_PRICE where the side shows fewer levels than the feed can
+
+  FB_FN bool in_view(int side, i64 price) const { return price >= worst_in_view[side]; }
+
+  FB_FN i64 size_at(int side, i64 price) const {
+    // Where no tick is empty the distance from the best price is the level.
+    const i64 distance = levels[side][0].price - price;
+    if (distance < 0) return 0;
+    FB_NO_UNROLL
+    for (int level = int(fb::min<i64>(distance, DEPTH - 1)); level >= 0; --level) {
+      const Level at = levels[side][level];
+      if (at.price >= price) return at.price == price ? at.size : 0;
+    }
+    return 0;
+  }
+
+  // The size that an order of the other side, with this limit, reaches.
+  FB_FN i64 offered(int side, i64 limit) const {
+    i64 total = 0;
+    FB_NO_UNROLL
+    for (int level = 0; level < DEPTH && levels[side][level].price + limit >= 0; ++level) {
+      total += levels[side][level].size;
+    }
+    return total;
+  }
+};
+
+// Before each window's rows stand four from earlier chunks. The first two, by side, are the last
+// to show that side; a row that never was is skipped and empty.
+constexpr int CARRIED = 4;
+constexpr int CARRIED_USABLE = 2;
+constexpr int CARRIED_PREVIOUS = 3;
+
+// The last row before `at` that was not skipped, or the empty one that stands for none.
+FB_FN i64 usable_before(const Row* rows, i64 carried_at, i64 at) {
+  do --at;
+  while (at > carried_at + CARRIED_USABLE && (rows[at].flags & SKIPPED));
+  return at;
+}
+
+}  // namespace book
