@@ -15,7 +15,7 @@ _CONTRACTS = [
         r"(?P<product>[A-Z0-9]+) (?:0[1-9]|1[0-2])-\d\d",  # NinjaTrader: NQ 03-25
         rf"(?P<product>[A-Z0-9_]+)[- ]\d{{0,2}}(?:{_MONTH_NAMES})\d\d",  # Deribit: BTC-27DEC24
         r"(?P<product>[A-Z0-9]+(?:-[A-Z]+)?)[_-](?:\d{6}|\d{8})",  # Binance: BTCUSDT_241227
-        rf"(?:[A-Z_]+:|[@/])?(?P<product>[A-Z0-9]+?)[ _]?{_CODED}(?:[.-][A-Z_]+)?",  # ESH4, 6EH4.XCME
+        rf"(?:[A-Z_]+:|[@/])?(?P<product>[A-Z0-9]+?)[ _]?{_CODED}(?:[.-][A-Z_]+)?",  # ESH4
     )
 ]
 _SPREAD = re.compile(

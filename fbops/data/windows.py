@@ -180,7 +180,10 @@ def _split(one: _Laid, held: NDArray[np.bool_], length: int) -> list[_Cut]:
     ends = np.minimum(starts + length, closes[owner])
     first_rows, stop_rows = np.split(line.rows_before(np.concatenate([starts, ends])), 2)
     table = np.column_stack([starts, ends, kept[owner], first_rows, stop_rows])
-    return [_Cut(*row[:3], [tuple(row[3:])]) for row in table[stop_rows > first_rows].tolist()]
+    return [
+        _Cut(start, end, session, [(first, stop)])
+        for start, end, session, first, stop in table[stop_rows > first_rows].tolist()
+    ]
 
 
 def _windows(one: _Laid, cuts: Sequence[_Cut], spec: Spec) -> list[Window]:

@@ -83,7 +83,8 @@ INTRADAY = {
     "Coinbase": ("", "{s},{l},{h},{o},{c},{v}"),
     "Bitfinex": ("", "{s}000,{o},{c},{h},{l},{v}"),
     "CryptoDataDownload": (
-        "https://www.CryptoDataDownload.com\nunix,date,symbol,open,high,low,close,Volume BTC,Volume USD",
+        "https://www.CryptoDataDownload.com\n"
+        "unix,date,symbol,open,high,low,close,Volume BTC,Volume USD",
         "{s},{t:%Y-%m-%d %H:%M:%S},ES,{p},{v},1",
     ),
     "Interactive Brokers": (
@@ -108,16 +109,17 @@ INTRADAY = {
         "{e:%m/%d/%Y,%H:%M},{p},{v},0",
     ),
     "FirstRate": ("", "{t:%Y-%m-%d %H:%M:%S},{p},{v}"),
-    "Alpha Vantage": ("date,1. open,2. high,3. low,4. close,5. volume", "{t:%Y-%m-%d %H:%M},{p},{v}"),
+    "Alpha Vantage": ("date,1. open,2. high,3. low,4. close,5. volume", "{t},{p},{v}"),
     "FXCM": (
         "DateTime,BidOpen,BidHigh,BidLow,BidClose,AskOpen,AskHigh,AskLow,AskClose,Volume",
         "{t:%m/%d/%Y %H:%M:%S}.000,{p},1,1,1,1,{v}",
     ),
-    "pandas with an unnamed index": (",Open,High,Low,Close,Volume", "{t:%Y-%m-%d %H:%M:%S},{p},{v}"),
+    "an unnamed index": (",Open,High,Low,Close,Volume", "{t:%Y-%m-%d %H:%M:%S},{p},{v}"),
     "a zone in the header": ("Time (ET),Open,High,Low,Close,Volume", "{ny:%Y-%m-%d %H:%M},{p},{v}"),
     "a zone's abbreviation": (HEADER, "{ny:%Y-%m-%d %H:%M %Z},{p},{v}"),
     "a close time alone": ("close_time,open,high,low,close,volume", "{e:%Y-%m-%d %H:%M},{p},{v}"),
     "American spreadsheet": (HEADER, "{t.month}/{t.day}/{t:%y %I:%M %p},{p},{v}"),
+    "a column of notes": ("", "{s},{p},{v},ES,note"),
     "spreadsheet day numbers": (HEADER, "{day_number:.8f},{p},{v}"),
     "Databento in billionths": (
         "ts_event,rtype,publisher_id,instrument_id,open,high,low,close,volume,symbol",
@@ -145,9 +147,14 @@ def test_intraday_layouts(write, vendor):
     [
         ("Date,Open,High,Low,Close,Adj Close,Volume", "{t:%Y-%m-%d},{p},1,{v}"),
         ("Date,Close/Last,Volume,Open,High,Low", "{t:%m/%d/%Y},${c},{v},${o},${h},${l}"),
-        ("Date,Price,Open,High,Low,Vol.,Change %", '"{t:%b %d, %Y}","{c:,}","{o:,}","{h:,}","{l:,}",0.{v:03}K,1%'),
+        (
+            "Date,Price,Open,High,Low,Vol.,Change %",
+            '"{t:%b %d, %Y}","{c:,}","{o:,}","{h:,}","{l:,}",0.{v:03}K,1%',
+        ),
         ("Data,Otwarcie,Najwyzszy,Najnizszy,Zamkniecie,Wolumen", "{t:%Y-%m-%d},{p},{v}"),
         ("Index,ES.Open,ES.High,ES.Low,ES.Close,ES.Volume", "{t:%d-%b-%y},{p},{v}"),
+        (HEADER, "{t:%y/%m/%d},{p},{v}"),
+        (HEADER, "{t:%d.%m.%y},{p},{v}"),
         ("", "{t:%Y%m%d};{o};{h};{l};{c};{v}"),
         ("<TICKER>,<DATE>,<TIME>,<OPEN>,<HIGH>,<LOW>,<CLOSE>,<VOL>", "ES,{t:%Y%m%d},0,{p},{v}"),
     ],
@@ -159,7 +166,7 @@ def test_daily_layouts(write, header, template):
 
 
 def test_a_german_spreadsheet(write):
-    rows = lines("{t:%d/%m/%Y;%H:%M};{o:_};{h:_};{l:_};{c:_};{v}")
+    rows = lines("{t:%d/%m/%Y;%H:%M};{o:_g};{h:_g};{l:_g};{c:_g};{v}")
     rows = [row.translate(str.maketrans({".": ",", "_": ".", "/": "."})) for row in rows]
     assert_same(read(write("Datum;Uhrzeit;Eröffnung;Hoch;Tief;Schluss;Volumen", *rows)))
 
@@ -189,6 +196,7 @@ def test_frames_and_parquet(tmp_path):
     frame.to_parquet(tmp_path / "ES.parquet")
     for source in (frame, frame.tz_convert("Asia/Tokyo"), BARS, str(tmp_path / "ES.parquet")):
         assert_same(read(source))
+    assert_same(read(pd.DataFrame(frame.reset_index().to_numpy())))
     assert read(frame, symbol="YM").symbol == "YM"
 
 
@@ -287,7 +295,8 @@ def test_faults_are_counted_and_faulty_bars_kept(write):
         "2024-01-15 09:34,-2,0,-3,-1,-5",
     )
     report = inspect_bars(path, Data())
-    names = "repeated out_of_order missing_price high_below_low open_or_close_outside_range negative_volume"
+    names = "repeated out_of_order missing_price high_below_low negative_volume"
+    names += " open_or_close_outside_range"
     assert (report["rows"], report["faults"]) == (6, dict.fromkeys(names.split(), 1))
     np.testing.assert_array_equal(read(path).rows["high"], [12, np.nan, 12, 9, 0])
 
@@ -317,6 +326,24 @@ def test_a_typo_is_placed(write, header):
         DataError, match=rf"line {8 + bool(header)}, column (open|2): .* not a number"
     ):
         read(write(header, *rows))
+
+
+def test_a_word_in_the_first_row_is_not_taken_for_a_symbol(write):
+    rows = lines("{s},{p},{v}")
+    with pytest.raises(DataError, match="line 1, column 2: 'about 5"):
+        read(write(rows[0].replace(",", ",about 5", 1), *rows[1:]))
+
+
+def test_quotes_without_a_header_are_not_taken_for_bars(write):
+    with pytest.raises(DataError, match="neither a book nor bars"):
+        read(write(*lines("{s},{l},{h},{v},3")))
+
+
+def test_a_date_names_its_day_in_any_zone(write):
+    path = write(*lines("{t:%Y%m%d};{o};{h};{l};{c};{v}", DAYS), name="ES 03-24.Last.txt")
+    assert (
+        read(path, tz="Asia/Tokyo").rows["ts_open"][0] == pd.Timestamp("2024-01-02 00:00+09").value
+    )
 
 
 def test_one_bar_needs_its_length():

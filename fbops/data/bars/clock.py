@@ -22,7 +22,7 @@ _ZONE_OF = {
     "EST": "America/New_York", "EDT": "America/New_York", "CET": "CET", "EET": "EET",
 }  # fmt: skip
 _OFFSET_OF = {"EST": "-05:00", "EDT": "-04:00", "CET": "+01:00", "CEST": "+02:00", "JST": "+09:00"}
-_YEAR_LAST = r"^(\d{1,2}[-/.]\d{1,2}[-/.])"
+_DAY_AND_MONTH = r"\d{1,2}[-/.]\d{1,2}[-/.]"
 _SPREADSHEET_EPOCH_DAYS = 25_569
 
 
@@ -30,6 +30,7 @@ _SPREADSHEET_EPOCH_DAYS = 25_569
 class Clock:
     times: NDArray[np.int64]
     zone_assumed: bool
+    dates_only: bool
 
 
 def read_clock(
@@ -48,13 +49,14 @@ def read_clock(
     elsewhere = table.take(np.arange(1)).times(
         name, "Etc/GMT-1", data.time_unit, day_first=day_first
     )
+    dates_only = not (times % DAY_NS).any()
     if elsewhere[0] == times[0]:
-        return Clock(times, False)
+        return Clock(times, False, dates_only)
     words = re.findall(r"[A-Z]+", f"{name} {time_of_day}".upper())
     zone = zone or (data.tz if data.tz != "UTC" else None)
     zone = zone or next((_ZONE_OF[word] for word in words if word in _ZONE_OF), vendor_zone)
     if zone in (None, "UTC"):
-        return Clock(times, zone is None)
+        return Clock(times, zone is None, dates_only)
     local = np.empty_like(times)
     for rows in split(owner):
         # The order of the rows tells the two runs of a repeated hour apart.
@@ -63,7 +65,7 @@ def read_clock(
             local[rows] = local_to_utc(times[rows], str(zone), column.take(rows))
         except BadCell as bad:
             raise table.error(rows[bad.row], name, f"{bad.cause}; or check data.tz") from None
-    return Clock(local, False)
+    return Clock(local, False, dates_only)
 
 
 def holds_a_date(table: Table, name: str) -> bool:
@@ -89,12 +91,10 @@ def _respelled(table: Table, name: str, time_of_day: str | None) -> tuple[pa.Arr
         text = pc.replace_substring_regex(text, r"[ T]0?0:00(:00(\.0+)?)?$", "")
         text = pc.binary_join_element_wise(text, _time_of_day(table, time_of_day), " ")
     first = text[0].as_py()
-    if re.match(_YEAR_LAST + r"\d\d(\s|$)", first):
-        text = pc.replace_substring_regex(text, _YEAR_LAST + r"([0-6]\d)(\s|$)", r"\120\2\3")
-        text = pc.replace_substring_regex(text, _YEAR_LAST + r"([7-9]\d)(\s|$)", r"\119\2\3")
+    if re.match(_DAY_AND_MONTH + r"\d\d(\s|$)", first):
+        text = _with_centuries(text, "" if _starts_with_year(text) else _DAY_AND_MONTH)
     if re.match(r"\d{1,2}-[A-Za-z]{3}-\d\d(\s|$)", first):
-        text = pc.replace_substring_regex(text, r"-([0-6]\d)(\s|$)", r"-20\1\2")
-        text = pc.replace_substring_regex(text, r"-([7-9]\d)(\s|$)", r"-19\1\2")
+        text = _with_centuries(text, r"\d{1,2}-[A-Za-z]{3}-")
     if re.search(r" (E[SD]T|CES?T|JST)$", first):
         for abbreviation, offset in _OFFSET_OF.items():
             text = pc.replace_substring_regex(text, f" {abbreviation}$", offset)
@@ -103,6 +103,20 @@ def _respelled(table: Table, name: str, time_of_day: str | None) -> tuple[pa.Arr
             zone = ZoneInfo(named[1]).key
             return pc.replace_substring(text, f" {zone}", ""), zone
     return text, None
+
+
+def _starts_with_year(text: pa.Array) -> bool:
+    """Of 24/01/15. A year that came last would change less often than what stands before it."""
+    fields = pc.extract_regex(text, r"^\d+\D(?P<middle>\d+)\D(?P<last>\d+)").drop_null()
+    middle, last = (len(pc.run_end_encode(field).values) for field in fields.flatten())
+    return last > middle
+
+
+def _with_centuries(text: pa.Array, before_year: str) -> pa.Array:
+    for century, decades in (("20", "0-6"), ("19", "7-9")):
+        year = rf"^({before_year})([{decades}]\d)(\D|$)"
+        text = pc.replace_substring_regex(text, year, rf"\1{century}\2\3")
+    return text
 
 
 def _text(table: Table, name: str) -> pa.Array:
@@ -128,7 +142,7 @@ def _time_of_day(table: Table, name: str) -> pa.Array:
 
 def _day_first(table: Table, name: str, told: bool | None) -> bool | None:
     column = table.column(name)
-    if not is_text(column) or not re.match(_YEAR_LAST + r"\d{4}", column[0].as_py()):
+    if not is_text(column) or not re.match(_DAY_AND_MONTH + r"\d{4}", column[0].as_py()):
         return told
     found = date_order(column) if told is None else told
     if found is None:

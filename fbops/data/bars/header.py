@@ -13,7 +13,8 @@ _SPELLINGS = {
     "abertura otwarcie открытие 开盘 开盘价 始値",
     "high": "high h highprice max maximum hoch haut plushaut maximo maxima massimo najwyzszy "
     "макс 最高 最高价 高値",
-    "low": "low l lowprice min minimum tief bas plusbas minimo minima najnizszy мин 最低 最低价 安値",
+    "low": "low l lowprice min minimum tief bas plusbas minimo minima najnizszy "
+    "мин 最低 最低价 安値",
     "close": "close c closeprice closing closelast last lastprice latest price settle schluss "
     "schlusskurs zuletzt cloture dernier cierre ultimo fechamento chiusura zamkniecie закрытие "
     "цена 收盘 收盘价 終値",

@@ -6,8 +6,9 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
+from fbops.data.bars.stamped import PRICES
+from fbops.data.cells import parse_number
 from fbops.data.table import Table
-from fbops.errors import DataError
 
 _BINANCE_EXTRAS = ("quote_volume", "count", "taker_buy_volume", "taker_buy_quote_volume", "ignore")
 _PACKED_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
@@ -16,6 +17,7 @@ _WRITTEN_DATE = re.compile(
 )
 _EPOCH = re.compile(r"\d{9,19}([.,]\d*)?|\d[.,]\d+[eE]\+?(09|1\d)")
 _CLOCK = re.compile(r"\d{1,2}:\d\d.*")
+_PACKED_CLOCK = re.compile(r"([01]?\d|2[0-3])?[0-5]?\d([0-5]\d)?")
 
 
 def is_date(cell: str) -> bool:
@@ -25,52 +27,55 @@ def is_date(cell: str) -> bool:
 
 def guess_roles(sample: Table) -> tuple[dict[str, str], dict[str, str]]:
     """The column for each role that can be told, and names for other columns."""
-    names = sample.names
-    first = {name: sample.texts(name, optional=True)[0] for name in names}
-    dated = next((name for name in names if is_date(first[name])), None)
+    cells = {name: sample.texts(name, optional=True) for name in sample.names}
+    dated = next((name for name in cells if is_date(cells[name][0])), None)
     if dated is None:
         return {}, {}
-    roles, numbers = {"time": dated}, {}
-    for name in names:
-        with suppress(DataError):
-            numbers[name] = sample.numbers(name, optional=True)
-    following = names[names.index(dated) + 1 :]
-    if following and _is_time_of_day(sample, following[0], first[dated], len(following)):
+    roles = {"time": dated}
+    following = sample.names[sample.names.index(dated) + 1 :]
+    if len(following) > 4 and _is_time_of_day(cells[following[0]], cells[dated]):
         roles = {"date": dated, "time": following[0]}
-    words = [name for name in names if name not in numbers and name not in roles.values()]
-    if words and re.fullmatch(r"[\w^@/][\w .:=!/-]*[A-Za-z][\w .:=!/-]*|[A-Z]", first[words[0]]):
+    # A column with a typo still counts as numbers, so that the typo is what gets reported.
+    numbers = {
+        name: np.array([_number(cell, sample.decimal_mark) for cell in cells[name]])
+        for name in cells
+        if name not in roles.values()
+    }
+    words = [name for name in numbers if np.isnan(numbers[name]).all() and all(cells[name])]
+    if words:
         roles["symbol"] = words[0]
-    rest = [name for name in names if name not in roles.values()]
+    rest = [name for name in numbers if name not in words]
     if len(rest) < 4:
         return roles, {}
-    # A column with a typo still counts, so that the typo is what gets reported.
-    values = np.array([numbers.get(name, np.full(sample.rows, np.nan)) for name in rest])
+    values = np.array([numbers[name] for name in rest])
     start = min(range(len(rest) - 3), key=lambda at: _disagreement(values[at : at + 4]))
     order = _price_order(values[start : start + 4])
-    roles |= {role: rest[start + place] for role, place in order.items()}
+    roles |= {role: rest[start + place] for role, place in zip(PRICES, order, strict=False)}
     after = rest[start + 4 :]
     if after or start:
         roles["volume"] = after[0] if after else rest[start - 1]
-    if len(after) >= 7 and _EPOCH.fullmatch(first[after[1]]) and _EPOCH.fullmatch(first[dated]):
+    if len(after) >= 6 and all(_EPOCH.fullmatch(cells[name][0]) for name in (dated, after[1])):
         roles |= {"ts_open": roles.pop("time"), "ts_close": after[1]}
         return roles, dict(zip(after[2:], _BINANCE_EXTRAS, strict=False))
     return roles, {name: f"column_{name}" for name in after[1:]}
 
 
-def _is_time_of_day(sample: Table, name: str, date: str, columns_left: int) -> bool:
-    cells = sample.texts(name, optional=True)
+def _number(cell: str, decimal_mark: str | None) -> float:
+    with suppress(ValueError):
+        value = parse_number(cell.lstrip("$"), decimal_mark)
+        if value is not None and value.is_finite():
+            return float(value)
+    return np.nan
+
+
+def _is_time_of_day(cells: list[str], dates: list[str]) -> bool:
     if _CLOCK.fullmatch(cells[0]):
         return True
-    if ":" in date or re.search(r"\d{8}.", date) or columns_left < 5:
-        return False
-    if not all(re.fullmatch(r"([01]?\d|2[0-3])?[0-5]?\d([0-5]\d)?", cell) for cell in cells):
+    if re.search(r":|\d{8}.", dates[0]) or not all(map(_PACKED_CLOCK.fullmatch, cells)):
         return False
     # Whole-number prices look the same, but a daily file has each date once.
-    dates = sample.texts(sample.names[sample.names.index(name) - 1], optional=True)
-    return len(set(dates)) < len(set(zip(dates, cells, strict=True))) or set(cells) <= {
-        "0",
-        "000000",
-    }
+    times_a_day = len(set(zip(dates, cells, strict=True))) / len(set(dates))
+    return times_a_day > 1 or not any(map(int, cells))
 
 
 def _disagreement(four: NDArray[np.float64]) -> float:
@@ -81,11 +86,15 @@ def _disagreement(four: NDArray[np.float64]) -> float:
     return float(np.median((high - low)[usable] / size[usable])) if usable.any() else np.inf
 
 
-def _price_order(four: NDArray[np.float64]) -> dict[str, int]:
-    """Open, high, low, close, unless most bars show the high and the low elsewhere."""
+def _price_order(four: NDArray[np.float64]) -> tuple[int, ...]:
+    """Where the open, high, low and close are; nothing if these are not bars.
+
+    The usual order stands unless the highs and lows clearly lie elsewhere.
+    """
     orders = [(0, 1, 2, 3), (0, 2, 3, 1), (2, 1, 0, 3), (0, 2, 1, 3), (2, 0, 1, 3), (0, 3, 2, 1)]
     highest, lowest = np.fmax.reduce(four), np.fmin.reduce(four)
-    fits = [np.mean((four[high] >= highest) & (four[low] <= lowest)) for _, high, low, _ in orders]
-    best = int(np.argmax(fits))
-    order = orders[best if fits[best] > 0.9 and fits[0] < fits[best] - 0.2 else 0]
-    return dict(zip(("open", "high", "low", "close"), order, strict=True))
+    faults = [np.mean((four[high] < highest) | (four[low] > lowest)) for _, high, low, _ in orders]
+    best = int(np.argmin(faults))
+    if faults[best] < 0.1 and faults[0] > faults[best] + 0.2:
+        return orders[best]
+    return orders[0] if faults[0] <= 0.5 else ()

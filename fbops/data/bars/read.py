@@ -125,7 +125,8 @@ def _ordered(bars: Stamped, rows: NDArray[np.int64]) -> _Series:
         open_or_close_outside_range=int((outside & (high >= low)).sum()),
         negative_volume=int((bars.values["volume"][rows] < 0).sum()),
     )
-    return _Series(*bars.instruments[bars.owner[rows[0]]], rows, +faults, clash)
+    symbol, venue = bars.instruments[bars.owner[rows[0]]]
+    return _Series(symbol, venue, rows, +faults, clash)
 
 
 def _clash_error(bars: Stamped, symbol: str, first: int, second: int) -> DataError:
@@ -143,7 +144,7 @@ def _clash_error(bars: Stamped, symbol: str, first: int, second: int) -> DataErr
 def _timing(bars: Stamped, series: list[_Series], data: Data) -> _Timing:
     notes = list(bars.notes)
     times = [bars.times[one.rows] for one in series]
-    dates_only = not (bars.times % DAY_NS).any()
+    dates_only = bars.dates_only
     if bars.zone_assumed and not dates_only:
         notes.append("the times state no zone and are read as UTC; data.tz sets another")
     if bars.closes is not None:

@@ -31,4 +31,5 @@ class Stamped:
     closes: NDArray[np.int64] | None = None
     """Where the file gives both ends of a bar."""
     zone_assumed: bool = False
+    dates_only: bool = False
     notes: list[str] = field(default_factory=list)

@@ -43,16 +43,11 @@ def read_table_of_bars(source: Any, data: Data) -> Stamped:
     values = {role: np.asarray(table.column(roles[role])) for role in PRICES}
     values["volume"] = _volume(table, roles)
     file_name = os.path.basename(file.source) if file.format != "DataFrame" else ""
-    names = [plain(name) for name in file.names] if file.has_header else []
+    names = [plain(name) for name in file.names] if _is_named(file) else []
     top = first.take(np.arange(1))
-    first_row = {
-        role: top.texts(roles[role], True)[0] for role in ("date", "time") if role in roles
-    }
-    vendor = (
-        vendors.YAHOO
-        if wide
-        else vendors.recognise(file_name, names, first_row, not values["volume"].any())
-    )
+    written = {role: top.texts(roles[role], True)[0] for role in roles if role in _CLOCK_ROLES}
+    no_volume = not values["volume"].any()
+    vendor = vendors.YAHOO if wide else vendors.recognise(file_name, names, written, no_volume)
     owner, instruments = _instruments(table, roles, data, file_name)
     bar_ns = None
     if vendor == vendors.DATABENTO:
@@ -62,7 +57,8 @@ def read_table_of_bars(source: Any, data: Data) -> Stamped:
             owner, instruments = databento.instruments_from_table(table, data)
     if vendor == vendors.TRADESTATION and "volume" not in roles:
         values["volume"] = table.numbers("up", True) + table.numbers("down", True)
-    values |= {name: np.asarray(table.column(column)) for column, name in extras.items()}
+    for column in sorted(extras, key=extras.__getitem__):
+        values[extras[column]] = np.asarray(table.column(column))
     if data.day_first is None:
         data = data.model_copy(update={"day_first": vendor.day_first})
     name, time_of_day, stamp = _clock_columns(first, roles)
@@ -83,8 +79,14 @@ def read_table_of_bars(source: Any, data: Data) -> Stamped:
         bar_ns=bar_ns,
         closes=closes,
         zone_assumed=clock.zone_assumed,
+        dates_only=clock.dates_only,
         notes=notes,
     )
+
+
+def _is_named(file: TableFile) -> bool:
+    """pandas numbers the columns of a file that it reads without a header."""
+    return file.has_header and not all(name.isdigit() for name in file.names)
 
 
 def _distinct(names: list[str]) -> list[str]:
@@ -96,7 +98,7 @@ def _distinct(names: list[str]) -> list[str]:
 def _roles(file: TableFile, first: Table, data: Data) -> tuple[dict[str, str], dict[str, str]]:
     """The column for each role, and the dataset's name for each other column."""
     given = given_roles(file.source, first.names, data.columns)
-    if file.has_header:
+    if _is_named(file):
         roles = find_roles(first.names, given)
         others = {name: extra_name(name) for name in first.names}
     else:
@@ -107,11 +109,12 @@ def _roles(file: TableFile, first: Table, data: Data) -> tuple[dict[str, str], d
         others = {name: extra_name(new) for name, new in named.items()}
     if not roles.keys() & _CLOCK_ROLES:
         free = [name for name in first.names if name not in roles.values()]
-        roles |= {"time": name for name in free[:2][::-1] if holds_a_date(first, name)}
+        if dated := [name for name in free[:2] if holds_a_date(first, name)]:
+            roles["time"] = dated[0]
     missing = [role for role in PRICES if role not in roles]
     missing = missing if roles.keys() & _CLOCK_ROLES else ["time", *missing]
     if missing:
-        found = "its columns are " + ", ".join(file.names[:12]) if file.has_header else "no header"
+        found = "its columns are " + ", ".join(file.names[:12]) if _is_named(file) else "no header"
         raise DataError(
             f"{file.source}: neither a book nor bars: no column gives the {', '.join(missing)} "
             f'({found}); name them in data.columns, as in {{ {missing[0]} = "{file.names[0]}" }}'
@@ -135,7 +138,7 @@ def _parsed(
     required = [roles[role] for role in (*PRICES, "volume") if role in roles]
     blocks = []
     for block in chain([first], rest):
-        numbers = {name: _numbers(block, name) for name in required}
+        numbers = {name: _numbers(block, name, name == roles.get("volume")) for name in required}
         for name in list(extras):
             try:
                 numbers[name] = _numbers(block, name)
@@ -149,17 +152,18 @@ def _parsed(
     return join_blocks(blocks)
 
 
-def _numbers(block: Table, name: str) -> NDArray[np.float64]:
-    """As quote sites write them too: `$185.64`, `1.2M`, and a dash for none."""
+def _numbers(block: Table, name: str, abbreviated: bool = False) -> NDArray[np.float64]:
+    """As quote sites write them too: `$185.64`, a volume of `1.2M`, and a dash for none."""
     column = block.column(name)
+    if is_text(column) and block.decimal_mark == ",":
+        column = pc.replace_substring_regex(column, r"^(-?[1-9]\d{0,2})\.(\d{3})$", r"\1\2")
     if is_text(column) and (block.decimal_mark == "," or cast(column, pa.float64()) is None):
-        sample = pc.match_substring_regex(column, r"[$€£¥]|\d[KMB]$|^\s*-+\s*$")
-        if pc.any(sample).as_py():
+        marked = pc.match_substring_regex(column, r"[$€£¥]|\d[KMB]$|^\s*-+\s*$")
+        if pc.any(marked).as_py():
             column = pc.replace_substring_regex(column, r"\s*[$€£¥]\s*|^\s*-+\s*$", "")
-            for letter, exponent in _SCALE_OF.items():
+            for letter, exponent in _SCALE_OF.items() if abbreviated else ():
                 column = pc.replace_substring_regex(column, rf"(\d){letter}$", rf"\1{exponent}")
-            block = replace(block, columns={name: column})
-    return block.numbers(name, optional=True)
+    return replace(block, columns={name: column}).numbers(name, optional=True)
 
 
 def _volume(table: Table, roles: Mapping[str, str]) -> NDArray[np.float64]:

@@ -73,8 +73,8 @@ def recognise(
 def symbol_from_name(file_name: str) -> str:
     """The name without its vendor, dates and bar length, so that a series of files agrees.
 
-    >>> symbol_from_name("binance_spot_BTCUSDT-5m-2024-12.csv"), symbol_from_name("yahoo_CL=F_1d.csv")
-    ('BTCUSDT', 'CL=F')
+    >>> symbol_from_name("binance_spot_BTCUSDT-5m-2024-12.csv")
+    'BTCUSDT'
     """
     stem = re.sub(_EXTENSIONS, "", file_name, flags=re.IGNORECASE)
     stem = re.sub(r"(?i) \(\d+\)$| - copy$| copy$|, .*|^DAT_[A-Z]+_", "", stem)

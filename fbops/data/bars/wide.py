@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -29,33 +30,43 @@ def stacked(source: Any) -> Any:
 
 def long_blocks(file: TableFile, decimal: str | None) -> Iterator[Table] | None:
     """Such a CSV file as blocks with `time` and `symbol` columns. None for any other table."""
-    named = {plain(cells[0]): (line, cells) for line, cells in file.head[:12] if len(cells) > 4}
-    if not named.keys() >= {"price", "ticker"}:
-        return None
-    (fields_line, fields), (tickers_line, tickers) = named["price"], named["ticker"]
-    if abs(fields_line - tickers_line) > 2 or not set(map(plain, fields)) >= set(PRICES):
-        return None
-    below = [(line, cells) for line, cells in file.head if line > max(fields_line, tickers_line)]
-    start = next((line for line, cells in below if is_date(cells[0]) or any(cells[1:])), None)
-    return iter(()) if start is None else _blocks(file.source, fields, tickers, start, decimal)
+    for pair in pairwise(file.head[:12]):
+        for (_, fields), (_, tickers) in (pair, pair[::-1]):
+            labels = list(zip(map(plain, fields), map(plain, tickers), strict=False))
+            if ("price", "ticker") in labels and set(map(plain, fields)) >= set(PRICES):
+                columns = dict(enumerate(zip(fields, tickers, strict=False)))
+                clock = labels.index(("price", "ticker"))
+                return _blocks(file, columns, clock, pair[1][0], decimal)
+    return None
 
 
 def _blocks(
-    path: str, fields: list[str], tickers: list[str], start: int, decimal: str | None
+    file: TableFile,
+    labels: dict[int, tuple[str, str]],
+    clock: int,
+    last_label_line: int,
+    decimal: str | None,
 ) -> Iterator[Table]:
+    """`labels` has the field and the ticker of each position."""
     positions: dict[str, dict[str, int]] = {}
-    for position, (field, ticker) in enumerate(zip(fields, tickers, strict=False)):
-        if position and field:
+    for position, (field, ticker) in labels.items():
+        if position != clock and field:
             positions.setdefault(ticker, {})[field] = position
-    layout = find_layout(path, fields)
-    width = max(max(own.values()) for own in positions.values()) + 1
-    layout = replace(layout, names=fields[:width])
-    for columns, lines in cell_blocks(path, layout, range(width), start):
+    positions = {t: own for t, own in positions.items() if set(map(plain, own)) >= set(PRICES)}
+    fields = [field for own in positions.values() for field in own]
+    # A third row holds only the name of the index.
+    below = [(line, cells) for line, cells in file.head if line > last_label_line]
+    start = below[bool(below) and not is_date("".join(below[0][1][clock : clock + 1])) :]
+    if not start:
+        return
+    layout = replace(find_layout(file.source, fields), names=[f for f, _ in labels.values()])
+    for columns, lines in cell_blocks(file.source, layout, list(labels), start[0][0]):
         blank = pa.nulls(len(lines), pa.string())
         for ticker, own in positions.items():
-            cells = {name: columns[own[name]] if name in own else blank for name in fields[1:width]}
-            cells |= {"time": columns[0], "symbol": pa.repeat(ticker, len(lines))}
+            cells = {name: columns[own[name]] if name in own else blank for name in fields}
+            cells |= {"time": columns[clock], "symbol": pa.repeat(ticker, len(lines))}
+            table = Table(file.source, cells, lines, "line", decimal or layout.decimal_mark)
             # A ticker has an empty row wherever only another one traded.
             filled = np.any([np.asarray(columns[at].is_valid()) for at in own.values()], axis=0)
             if filled.any():
-                yield Table(path, cells, lines, "line", decimal or layout.decimal_mark).take(filled)
+                yield table.take(filled)

@@ -1,4 +1,4 @@
-"""A made-up ten-level order book with a planted signal. kernels/synthetic/market.cu is the model."""
+"""A made-up ten-level order book with a planted signal. The model is in synthetic/market.cu."""
 
 from dataclasses import dataclass
 from datetime import time
@@ -81,7 +81,7 @@ class Market:
         )
 
     def write(self, folder: str | Path) -> dict[str, Any]:
-        """Write a file for each session, and the signals. Returns a spec's tables that read them."""
+        """Write a file for each session, and the signals. Returns the spec that reads them."""
         folder = Path(folder).resolve()
         folder.mkdir(parents=True, exist_ok=True)
         paths = []
