@@ -54,7 +54,7 @@ def parse_number(cell: str | None, decimal_mark: str | None = ".") -> Decimal | 
     if text.casefold() in MISSING:
         return None
     plain = text
-    if decimal_mark == "," and "." in text and "," not in text and text.count(".") == 1:
+    if decimal_mark == "," and re.fullmatch(r"[-+]?(0?\.\d+|\d+\.(\d{0,2}|\d{4,}))", text):
         raise ValueError(f"{shown(cell)} has a point, in a file with decimal commas")
     if decimal_mark is None and re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
         raise ValueError(f"the comma in {shown(cell)} may mark decimals or thousands; use points")

@@ -54,8 +54,9 @@ class Content:
         try:
             archive = zipfile.ZipFile(file)
             names = [n for n in archive.namelist() if n[-1:] != "/" and "__MACOSX" not in n]
-            if len(names) == 1:
-                return archive.open(names[0])
+            tables = names if len(names) == 1 else [n for n in names if n[-4:].lower() != ".txt"]
+            if len(tables) == 1:
+                return archive.open(tables[0])
         except (*_DAMAGE, RuntimeError) as error:
             raise DataError(f"{self.path}: the zip archive cannot be read: {error}") from None
         if "[Content_Types].xml" in names or "mimetype" in names:

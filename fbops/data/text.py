@@ -14,6 +14,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -52,8 +53,9 @@ class Layout:
     """The first lines that hold anything, titles and header included."""
 
 
-def text_blocks(path: str, size: int = _BLOCK_BYTES) -> Iterator[tuple[int, bytes]]:
+def text_blocks(path: str, size: int | None = None) -> Iterator[tuple[int, bytes]]:
     """Whole lines of UTF-8, each ending in `\\n`, with the number of the block's first line."""
+    size = size or _BLOCK_BYTES
     with Content(path) as content:
         raw = content.read(size)
         encoding = _wide_encoding(raw)
@@ -63,8 +65,8 @@ def text_blocks(path: str, size: int = _BLOCK_BYTES) -> Iterator[tuple[int, byte
         while raw:
             held += decoder.decode(raw).encode() if decoder else raw
             cut = _last_line_end(held)
-            if len(held) - cut > MAX_LINE_BYTES:
-                line += held.count(b"\n", 0, cut)
+            if (start := _overlong_line(held)) is not None:
+                line += held.count(b"\n", 0, start)
                 raise DataError(f"{path}, line {line}: longer than {MAX_LINE_BYTES:,} bytes")
             if cut:
                 block, held = _normalised(held[:cut]), held[cut:]
@@ -83,6 +85,17 @@ def _wide_encoding(start: bytes) -> str | None:
     if re.match(rb"([\t-~]\0){4}", start):
         return "utf-16-le"
     return "utf-16-be" if re.match(rb"(\0[\t-~]){4}", start) else None
+
+
+def _overlong_line(text: bytes) -> int | None:
+    """Where it starts."""
+    start = 0
+    while (stop := start + MAX_LINE_BYTES + 1) <= len(text):
+        end = text.rfind(b"\n", start, stop)
+        if end < 0 and (end := text.rfind(b"\r", start, stop)) < 0:
+            return start
+        start = end + 1
+    return None
 
 
 def _last_line_end(text: bytes) -> int:
@@ -216,13 +229,26 @@ def cell_blocks(
     path: str, layout: Layout, positions: Sequence[int], first_line: int
 ) -> Iterator[Block]:
     """The text of the columns at `positions`, from `first_line` on."""
-    for line, block in text_blocks(path):
+    for current, following in pairwise(chain(text_blocks(path), [None])):
+        assert current is not None
+        line, block = current
+        if following is None and len(layout.names) > 2:
+            block = _without_footer(block, layout.separator)
         if line < first_line:
             *skipped, block = block.split(b"\n", first_line - line)
             line += len(skipped)
         if block:
             regular = _regular_block(block, line, layout, positions)
             yield regular or _irregular_block(path, block, line, layout, positions)
+
+
+def _without_footer(block: bytes, separator: str) -> bytes:
+    """Some sites end a download with a sentence, such as "Downloaded from ... as of ..."."""
+    end = len(block.rstrip(f" \n{separator}".encode()))
+    start = block.rfind(b"\n", 0, end) + 1
+    cells = next(csv.reader([block[start:end].decode()[:1000]], delimiter=separator), [])
+    is_sentence = len(cells) == 1 and cells[0][:1].isalpha() and len(cells[0].split()) > 3
+    return block[:start] if is_sentence and not re.match(r"\w+ \d", cells[0]) else block
 
 
 def _regular_block(
@@ -255,6 +281,9 @@ def _regular_block(
             table.num_rows == block.count(b"\n")
             and all(table[str(position)].null_count == table.num_rows for position in spare)
             and any(map(_is_full, columns.values()))
+            and not (
+                layout.has_header and _holds(columns[positions[0]], layout.names[positions[0]])
+            )
         ):
             return columns, np.arange(line, line + table.num_rows)
     return None
@@ -263,6 +292,10 @@ def _regular_block(
 def _is_full(column: pa.Array) -> bool:
     """One full column shows that no row is blank."""
     return not column.null_count and not pc.any(pc.utf8_is_space(column)).as_py()
+
+
+def _holds(column: pa.Array, text: str) -> bool:
+    return bool(pc.index(column, text).as_py() >= 0)
 
 
 def _irregular_block(
@@ -277,7 +310,8 @@ def _irregular_block(
                 f"{path}, line {line}: {found} fields where the table has {width} columns"
                 + ("; is the file cut short?" if found < width else "")
             )
-        if cells[:width] != layout.names:  # Files joined end to end repeat the header.
+        # Files joined end to end repeat the header.
+        if not layout.has_header or cells[:width] != layout.names:
             lines.append(line)
             rows.append([cells[position] or None for position in positions])
     columns = {

@@ -5,6 +5,7 @@ When too many are waiting they spill to disk, which bounds memory for any number
 """
 
 import os
+import struct
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
@@ -25,6 +26,8 @@ from fbops.errors import DataError
 WAITING_BYTES = 256 << 20
 OPEN_FILES = 64
 _ARRAY_BYTES = 200
+_SPILL_HEADER = struct.Struct("<qq")
+"""A spilled piece's size, compressed and not."""
 _HOUR_NS = 3_600 * 10**9
 
 
@@ -170,7 +173,7 @@ class _Draft:
         self.file = PartFile(self._part)
         self.waiting_rows = self.waiting_bytes = 0
         self._in_memory: list[Rows] = []
-        self._spilled: list[tuple[int, int]] = []
+        self._has_spilled = False
         self._spill_path = self._part.path + ".spill"
 
     def suits(self, batch: Batch) -> bool:
@@ -190,17 +193,19 @@ class _Draft:
         for rows in joined_if_small(self._in_memory):
             packed = pa.compress(rows.view(np.uint8), "lz4")
             with open(self._spill_path, "ab") as file:
+                file.write(_SPILL_HEADER.pack(len(packed), rows.nbytes))
                 file.write(packed)
-            self._spilled.append((len(packed), rows.nbytes))
+            self._has_spilled = True
         self._in_memory, self.waiting_bytes = [], 0
 
     def _take_waiting(self) -> Iterator[Rows]:
-        spilled, in_memory = self._spilled, self._in_memory
-        self._spilled, self._in_memory = [], []
+        spilled, in_memory = self._has_spilled, self._in_memory
+        self._has_spilled, self._in_memory = False, []
         self.waiting_rows = self.waiting_bytes = 0
         if spilled:
             with open(self._spill_path, "rb") as file:
-                for packed, raw in spilled:
+                while header := file.read(_SPILL_HEADER.size):
+                    packed, raw = _SPILL_HEADER.unpack(header)
                     yield np.frombuffer(pa.decompress(file.read(packed), raw, "lz4"), self._dtype)
             os.remove(self._spill_path)
         yield from in_memory

@@ -54,8 +54,8 @@ class Data(Section):
     symbol: str | None = None
     """For a table that does not name its instrument."""
     venue: str | None = None
-    tz: TimeZone = "UTC"
-    """The zone of times that have none."""
+    tz: TimeZone | None = None
+    """The zone of times that have none. Default: the format's own, or else UTC."""
     time_unit: Literal["s", "ms", "us", "ns"] | None = None
     """Of times given as numbers. Default: told from their size."""
     day_first: bool | None = None

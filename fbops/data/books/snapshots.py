@@ -102,9 +102,12 @@ class _Reader:
                     "in data.columns or with --column"
                 )
         stem = os.path.basename(file.source).split(".")[0]
-        self._default_symbol = options.symbol or stem
-        self._prices = [n for n in ("price", *level_columns(self._depth)) if n in self.names]
-        self._prices = [n for n in self._prices if "_sz_" not in n]
+        self._default_symbol = "BOOK" if file.format == "DataFrame" else stem
+        self._notes = []
+        if not (options.symbol or self.names.keys() & {"symbol", "instrument_id"}):
+            called = self._default_symbol
+            self._notes.append(f"no symbol is given, so it is {called!r}; data.symbol sets another")
+        self._prices = [name for name in needed if name == "price" or "_px_" in name]
         self._in_nanos: bool | None = False if is_mapped(options) else None
         self._day_first = options.day_first
         self._converters: dict[tuple[str, str], levels.PrintsFirst] = defaultdict(
@@ -120,14 +123,16 @@ class _Reader:
             places = table.places[index]
             if self._options.snapshot == "after_print" and not self._is_databento:
                 own, places = self._converters[symbol, venue].convert(own, places)
-            yield Batch("book", symbol, venue, own, places, table.unit, self._depth)
+            yield Batch(
+                "book", symbol, venue, own, places, table.unit, self._depth, notes=self._notes
+            )
 
     def _columns(self, table: Table) -> dict[str, NDArray[Any]]:
         names, options = self.names, self._options
         if self._day_first is None:
             self._day_first = date_order(table.column(names["ts_recv"]))
         unit = options.time_unit or ("ns" if self._is_databento else None)
-        ts = table.times(names["ts_recv"], options.tz, unit, day_first=self._day_first)
+        ts = table.times(names["ts_recv"], options.tz or "UTC", unit, day_first=self._day_first)
         columns: dict[str, NDArray[Any]] = {"ts_recv": ts}
         if self._in_nanos is None:
             self._in_nanos = self._are_nanos(table)

@@ -1,0 +1,194 @@
+import bz2
+import gzip
+import io
+import lzma
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from fbops import DataError
+from fbops.data import text
+from fbops.data.table import open_table, read_table
+
+CLEAN = "ts,name,price\n2024-01-02T10:00:00Z,Zoë,1234.5\n2024-01-13T10:00:01Z,b,-0.25\n"
+TIMES = [pd.Timestamp(t).value for t in ("2024-01-02T10:00:00Z", "2024-01-13T10:00:01Z")]
+
+
+def zipped(content):
+    out = io.BytesIO()
+    with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.csv", content)
+        archive.writestr("report.txt", "no gaps")
+    return out.getvalue()
+
+
+def each_line(change):
+    return "".join(change(line) + "\n" for line in CLEAN.splitlines())
+
+
+SAVED = {
+    "clean": CLEAN,
+    **{
+        name: CLEAN.encode(name)
+        for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252")
+    },
+    **{
+        f.__module__: f(CLEAN.encode())
+        for f in (gzip.compress, bz2.compress, lzma.compress, zipped)
+    },
+    "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "no final newline": CLEAN.rstrip(),
+    "decomposed accent": CLEAN.replace("ë", "e\u0308"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", "|"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "thousands points": CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1.234"),
+    "thousands commas": CLEAN.replace("1234.5", '"1,234.5"'),
+    "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "spaces": CLEAN.replace(",", " , "),
+    "quotes": each_line(lambda line: '"' + line.replace(",", '", "') + '"'),
+    "trailing separator": each_line(lambda line: line + ","),
+    "titles": "My export,,\nExported,2024-02-01,\n\n" + CLEAN,
+    "blank rows": CLEAN.replace("5\n", "5\n\n  \n,,\n", 1) + ",,\n\n",
+    "footer": CLEAN + "Downloaded from example.com as of 01-14-2024,,\n",
+    "header case": CLEAN.replace("ts,name,price", "TS,Name ,PRICE"),
+    "repeated header": CLEAN.replace("5\n", "5\nts,name,price\n", 1),
+    "json lines": pd.read_csv(io.StringIO(CLEAN)).to_json(orient="records", lines=True),
+    "parquet": pd.read_csv(io.StringIO(CLEAN), parse_dates=["ts"], index_col="ts").to_parquet(),
+}
+
+
+def saved(folder, content):
+    (folder / "t.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+    return folder / "t.csv"
+
+
+@pytest.mark.parametrize("block_bytes", [1 << 20, 16])
+@pytest.mark.parametrize("way", SAVED)
+def test_a_file_as_people_save_it(tmp_path, monkeypatch, way, block_bytes):
+    monkeypatch.setattr(text, "_BLOCK_BYTES", block_bytes)
+    table = read_table(saved(tmp_path, SAVED[way]))
+    assert table.times("ts").tolist() == TIMES
+    assert table.texts("name") == ["Zoë", "b"]
+    assert table.numbers("price").tolist() == [1234.5, -0.25]
+
+
+@pytest.mark.parametrize("block_bytes", [1 << 20, 16])
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (
+            'Title\n\nn,x\n"two\nlines",1\n\nb,2 33.53\n',
+            "line 7, column x: '2 33.53' is not a number",
+        ),
+        ("n,x\na,1\nb,\n", "line 3, column x: the value is missing"),
+        ("n,x\na,inf\n", "line 2, column x: 'inf' is not a finite"),
+        ("n,x\na,1\nb,#DIV/0!\n", "line 3, column x: '#DIV/0!' is not a number"),
+        ("n,x\na,1\nb,1,5\nc,1\n", "line 3: 3 fields where the table has 2 columns"),
+        ("n,x\na,1\nb", "line 3: 1 fields .* cut short"),
+        ("n;x\na;1,234\n", "line 2, column x: the comma in '1,234' may mark decimals or thousands"),
+        (
+            "n;x\na;1,5\nb;2\n" + "c;3\n" * 200 + "d;1.25\n",
+            "line 204, column x: '1.25' has a point",
+        ),
+        ("n,xx\na,1\n", "no column 'x'; did you mean 'xx'"),
+        ("x,x\n1,2\n", "2 columns are called 'x'"),
+        ("1,2\n3,4\n", "no line names the columns"),
+        ("\n\n", "the file is empty"),
+        ('{"x": 1}\n\n{"x": "two"}\n', "line 3, column x: 'two' is not a number"),
+        ('{"x": 1}\n{"x": ', "line 2, character 7: not one whole JSON object"),
+        (b"\x89PNG\r\n\x1a\n\0\0", "its first bytes are binary"),
+        (SAVED["parquet"][:-9], "Parquet file is truncated or corrupt"),
+        (SAVED["gzip"][:-9], "gzip stream is truncated or corrupt"),
+    ],
+    ids=range(17),
+)
+def test_errors_name_the_place(tmp_path, monkeypatch, block_bytes, content, message):
+    monkeypatch.setattr(text, "_BLOCK_BYTES", block_bytes)
+    with pytest.raises(DataError, match=rf"t\.csv.*{message}"):
+        read_table(saved(tmp_path, content)).numbers("x")
+
+
+@pytest.mark.parametrize("end", ["", "\n"])
+def test_an_overlong_line_is_refused(tmp_path, end):
+    content = "n,x\n" + "a,1\n" * 20_000 + "b" * text.MAX_LINE_BYTES + ",1" + end
+    with pytest.raises(DataError, match="line 20002: longer than 1,048,576 bytes"):
+        read_table(saved(tmp_path, content))
+
+
+def test_a_file_with_no_header_has_numbered_columns(tmp_path):
+    file = open_table(saved(tmp_path, "20240102 100000;1.5\n20240113 100001;2\n"))
+    assert (file.has_header, file.names) == (False, ["1", "2"])
+    assert next(file.blocks()).times("1").tolist() == TIMES
+
+
+def test_values_are_typed_as_they_look(tmp_path):
+    table = read_table(saved(tmp_path, "a,b\n1,1ms\n2.5,TRUE\n,power:3\n"))
+    assert [(v, type(v)) for v in table.values("a")] == [(1, int), (2.5, float), (None, type(None))]
+    assert table.values("b") == ["1ms", True, "power:3"]
+
+
+def test_integers_are_exact():
+    cells = ["1700000000000000001", "12.0", "1e3"]
+    assert read_table({"n": cells}).integers("n").tolist() == [1700000000000000001, 12, 1000]
+    with pytest.raises(DataError, match=r"orders, row 2, column n: '1\.5' is not a whole number"):
+        read_table(pd.DataFrame({"n": [1, 1.5]}), "orders").integers("n")
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        ("2024-01-13T10:00:00.000000001Z", "10:00:00.000000001"),
+        ("2024-01-13 15:30:00+05:30", "10:00"),
+        ("2024-01-13 11:00:00 +0100", "10:00"),
+        ("2024-01-13 10:00:00 UTC", "10:00"),
+        ("2024-01-13", "05:00"),
+        ("2024.01.13 5:00", "10:00"),
+        ("20240113 050000", "10:00"),
+        (20240113, "05:00"),
+        ("13/01/2024 05:00", "10:00"),
+        ("1/13/2024 5:00:00 PM", "22:00"),
+        ("13 Jan 2024 05:00", "10:00"),
+        (1705140000, "10:00"),
+        ("1705140000.000000001", "10:00:00.000000001"),
+        (1705140000.25, "10:00:00.25"),
+        (1705140000001, "10:00:00.001"),
+        ("1705140000000001", "10:00:00.000001"),
+        (1705140000000000001, "10:00:00.000000001"),
+        (np.datetime64("2024-01-13T05:00:00"), "10:00"),
+        (pd.Timestamp("2024-01-13 19:00", tz="Asia/Tokyo"), "10:00"),
+    ],
+)
+def test_times(cell, expected):
+    times = read_table(pd.DataFrame({"t": [cell]})).times("t", "America/New_York")
+    assert times.tolist() == [pd.Timestamp(f"2024-01-13 {expected}Z").value]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["01/02/2024"], "row 1.*may have the day or the month first"),
+        (["2024-01-02", "2024-02-30"], "row 2.*'2024-02-30' is not a time"),
+        (["2024-01-02 10:00Z", "2024-01-02 11:00"], "row 2.*do not all state a zone"),
+        (["2024-03-10 02:30"], "does not exist in America/New_York"),
+        (["2024-11-03 00:30", "2024-11-03 01:30"], "row 2.*happens twice"),
+        (["1.70514E+18"], "has lost digits"),
+        ([45304.5], "spreadsheet's day number"),
+        (["2024-01-02", None], "row 2.*missing"),
+        (["9999-01-01"], "is not a time"),
+    ],
+)
+def test_times_that_are_refused(cells, message):
+    with pytest.raises(DataError, match=message):
+        read_table({"t": cells}).times("t", "America/New_York")
+
+
+def test_order_tells_the_repeated_hour_apart():
+    cells = [f"2024-11-03 {time}" for time in ("01:00", "01:30", "01:00", "01:30")]
+    times = read_table({"t": cells}).times("t", "America/New_York")
+    assert np.diff(times).tolist() == [1800 * 10**9] * 3
