@@ -264,7 +264,9 @@ def test_stamps_that_disagree_name_the_key():
 
 
 def test_what_is_assumed_is_said(write):
-    notes = inspect_bars(write(HEADER, *lines("{t:%Y-%m-%d %H:%M},{p},{v}")), Data())["notes"]
+    path = write(HEADER, *lines("{t:%Y-%m-%d %H:%M},{p},{v}"))
+    assert inspect_bars(path, Data(tz="UTC", bars={"stamp": "open"}))["notes"] == []
+    notes = inspect_bars(path, Data())["notes"]
     assert [("data.tz" in note, "data.bars.stamp" in note) for note in notes] == [(1, 0), (0, 1)]
 
 

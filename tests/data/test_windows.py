@@ -1,5 +1,8 @@
 import itertools
+import re
+import tomllib
 from datetime import date
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -303,3 +306,11 @@ def test_the_table_survives_a_manifest():
     given = {"length": "2w", "session": CHICAGO, "warmup": "20 bars", "sample": "5min"}
     windows = load_spec({"windows": given}).windows
     assert load_spec({"windows": windows.model_dump(mode="json")}).windows == windows
+
+
+@pytest.mark.parametrize("page", ["windows", "bars"])
+def test_the_manuals_specs_load(page):
+    text = (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text(encoding="utf-8")
+    specs = [load_spec(tomllib.loads(toml)) for toml in re.findall(r"(?s)```toml\n(.*?)```", text)]
+    assert specs
+    assert all(spec.data != load_spec({}).data for spec in specs)

@@ -53,16 +53,16 @@ def read_clock(
     if elsewhere[0] == times[0]:
         return Clock(times, False, dates_only)
     words = re.findall(r"[A-Z]+", f"{name} {time_of_day}".upper())
-    zone = zone or (data.tz if data.tz != "UTC" else None)
-    zone = zone or next((_ZONE_OF[word] for word in words if word in _ZONE_OF), vendor_zone)
-    if zone in (None, "UTC"):
+    implied = next((_ZONE_OF[word] for word in words if word in _ZONE_OF), vendor_zone)
+    zone = zone or data.tz or implied
+    if zone is None or zone == "UTC":
         return Clock(times, zone is None, dates_only)
     local = np.empty_like(times)
     for rows in split(owner):
         # The order of the rows tells the two runs of a repeated hour apart.
         rows = rows[::-1] if times[rows[0]] > times[rows[-1]] else rows
         try:
-            local[rows] = local_to_utc(times[rows], str(zone), column.take(rows))
+            local[rows] = local_to_utc(times[rows], zone, column.take(rows))
         except BadCell as bad:
             raise table.error(rows[bad.row], name, f"{bad.cause}; or check data.tz") from None
     return Clock(local, False, dates_only)
