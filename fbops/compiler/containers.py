@@ -98,8 +98,9 @@ class Containers:
         if isinstance(container, Const):
             if isinstance(place, Const):
                 return constant(container.value[place.value])
-            if (table := self._table(container.value)) is None:
-                return self._choose(place, lambda k: constant(container.value[k]))
+            rows = container.value
+            if (table := self._table(rows)) is None:
+                return self._choose(place, lambda k: constant(rows[k]))
             container = table
         if isinstance(container, Array):
             return self.read(self._row(container, place))

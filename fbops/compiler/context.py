@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from fbops.compiler import arithmetic
 from fbops.compiler.api import ContextApi, Domain
-from fbops.compiler.builtins import truth
 from fbops.compiler.containers import Containers
+from fbops.compiler.library import truth
 from fbops.compiler.state import Field
 from fbops.compiler.values import (
     NONE,
@@ -104,6 +104,11 @@ class Context:
         if method.faults:
             self._flow.leave_if("fault != 0")
         return result
+
+    def acts(self, value: Value) -> bool:
+        if isinstance(value, Handle) and value.role == "method":
+            return self._api.methods[value.name].acts
+        return False
 
     def result(self, value: Value) -> Value:
         """What the strategy's own `return` gives the engine."""

@@ -8,9 +8,9 @@ from itertools import chain
 from types import ModuleType
 
 from fbops.compiler import arithmetic
-from fbops.compiler.builtins import any_true, call_builtin, invert, truth
 from fbops.compiler.containers import Containers, collect, is_sequence, is_tuple
 from fbops.compiler.context import Context
+from fbops.compiler.library import any_true, call_builtin, invert, truth
 from fbops.compiler.scopes import Function, Scope, assigned_names
 from fbops.compiler.source import Definition, Place
 from fbops.compiler.values import (
@@ -219,16 +219,14 @@ class Expressions(ABC):
             left = right
 
     def _equal(self, left: Value, right: Value) -> Value:
-        if isinstance(right, Choice):
-            left, right = right, left
-        if isinstance(left, Choice) and isinstance(right, Const):
-            if not isinstance(right.value, str) or right.value not in left.names:
-                hint = suggest(str(right.value), left.names)
-                raise Refusal(f"{right.value!r} is not one of this param's choices; {hint}")
-            left, right = left.index, Const(left.names.index(right.value))
-        elif isinstance(left, Const) and isinstance(right, Const):
-            if not is_sequence(left) and not is_sequence(right):
-                return Const(bool(left.value == right.value))
+        match left, right:
+            case (Choice(index, names), Const(name)) | (Const(name), Choice(index, names)):
+                if not isinstance(name, str) or name not in names:
+                    hint = suggest(str(name), names)
+                    raise Refusal(f"{name!r} is not one of this param's choices; {hint}")
+                left, right = index, Const(names.index(name))
+            case Const(a), Const(b) if not is_sequence(left) and not is_sequence(right):
+                return Const(bool(a == b))
         return arithmetic.compare(self.flow, "==", left, right)
 
     def _comprehend(self, scope: Scope, node: ast.ListComp | ast.GeneratorExp) -> Iterator[Value]:
@@ -261,10 +259,19 @@ class Expressions(ABC):
             raise Refusal("the `if` of a comprehension must be constant; use a `for` statement")
         return bool(flag.value)
 
+    def _check_no_effect(self, scope: Scope, call: ast.Call) -> None:
+        """`print` and `breakpoint` run only in stepping, which must give the kernel's fills."""
+        for node in chain(*map(ast.walk, [*call.args, *call.keywords])):
+            callee = self.evaluate(scope, node.func) if isinstance(node, ast.Call) else NONE
+            changes = isinstance(node, ast.NamedExpr) or isinstance(callee, _Append)
+            if changes or self.context.acts(callee) or self.as_function(callee):
+                raise Refusal("the kernel skips print(), so work this out on a line of its own")
+
     def _call(self, scope: Scope, node: ast.Call) -> Value:
         callee = self.evaluate(scope, node.func)
         if callee in (Const(print), Const(breakpoint)):
-            return NONE  # They are for stepping, and their arguments may be anything.
+            self._check_no_effect(scope, node)
+            return NONE
         args = list(self._spread(scope, node.args))
         if any(keyword.arg is None for keyword in node.keywords):
             raise Refusal("`**` is not supported in a call")

@@ -35,6 +35,7 @@ MAX_OPERATIONS = 20_000
 MAX_TRANSLATION_STEPS = 200_000
 MAX_LOOP_STEPS = 1_000_000
 
+_ALWAYS = Const(True)
 _UNSET = Unusable("is not set on every path to this line")
 
 Variables = dict[Hashable, Value]
@@ -116,7 +117,7 @@ class Flow:
     def label(self) -> Label:
         return Label(f"L{self.serial()}")
 
-    def jump(self, label: Label, value: Value = NONE, *, when: Value = Const(True)) -> None:  # noqa: B008
+    def jump(self, label: Label, value: Value = NONE, *, when: Value = _ALWAYS) -> None:
         """Go to `label` with `value`, if the bool `when` holds."""
         if not self.reachable or when == Const(False):
             return

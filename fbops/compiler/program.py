@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
@@ -75,11 +75,8 @@ class Program:
         for name in (knob.name for knob in self.knobs if knob.name not in self.feature_params):
             column = variants[name]
             if names := self.choices.get(name):
-                places = pc.index_in(column.cast(pa.string()), pa.array(names))
-                if places.null_count:
-                    wrong = column.filter(places.is_null())[0].as_py()
-                    raise SpecError(f"params.{name}: unknown {wrong!r}; {suggest(wrong, names)}")
-                column = places
+                check_choices(name, column.unique().to_pylist(), names)
+                column = pc.index_in(column.cast(pa.string()), pa.array(names))
             records[name] = column.to_numpy()
         return records
 
@@ -124,3 +121,10 @@ class Program:
             return cls(**plain)
         except (KeyError, TypeError, ValueError) as error:
             raise DataError(f"the run's stored strategy.json is damaged: {error!r}") from None
+
+
+def check_choices(param: str, given: Iterable[str], choices: Sequence[str]) -> None:
+    known = set(choices)
+    for name in given:
+        if name not in known:
+            raise SpecError(f"params.{param}: unknown {name!r}; {suggest(name, choices)}")

@@ -1,6 +1,7 @@
 """Functions that can be inlined, and how a name is found inside one."""
 
 import ast
+import builtins
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from types import FunctionType
@@ -65,7 +66,7 @@ def _outside(function: FunctionType, name: str) -> Value:
             return constant(cells[name].cell_contents)
         except ValueError:
             raise Refusal(f"`{name}` is read before it is set") from None
-    for names in (function.__globals__, function.__builtins__):
+    for names in (function.__globals__, vars(builtins)):
         if name in names:
             return constant(names[name])
     raise Refusal(f"`{name}` is not defined")

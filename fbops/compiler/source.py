@@ -71,13 +71,14 @@ def find_definition(code: CodeType, file: SourceFile) -> Definition:
     return found[0]
 
 
-def _has_its_numbers(node: ast.AST, code: CodeType) -> bool:
+def _has_its_numbers(node: Definition | ast.AsyncFunctionDef, code: CodeType) -> bool:
     """Whether the text can be that of `code`. An edit to a helper most often changes a number."""
     if isinstance(node, ast.Lambda):
         return True
     try:
         with warnings.catch_warnings(action="ignore"):
-            module = compile(ast.Module([node], []), "", "exec")  # type: ignore[list-item]
+            # Without its asserts, which pytest rewrites.
+            module = compile(ast.Module([node], []), "", "exec", optimize=1)
     except SyntaxError:  # It has `nonlocal`, which is refused later.
         return True
     again = next(c for c in module.co_consts if getattr(c, "co_name", "") == code.co_name)

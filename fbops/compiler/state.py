@@ -44,7 +44,7 @@ class Field:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return np.shape(self.initial)
+        return tuple(np.shape(self.initial))
 
 
 def state_fields(state: Mapping[str, Any]) -> tuple[Field, ...]:
@@ -110,7 +110,7 @@ def _check_block(block: Any, fields: Sequence[Field]) -> dict[str, Any]:
 def initial_record(fields: Sequence[Field]) -> NDArray[np.void]:
     """The state at the start of a window, laid out as the C++ struct."""
     layout = [(field.name, "f8" if field.kind is float else "i8", field.shape) for field in fields]
-    record = np.zeros((), layout or [("_unused", "i8")])
+    record = np.zeros((), layout or [("_unused", "i8", ())])
     for field in fields:
         record[field.name] = field.initial
     return record
@@ -130,8 +130,8 @@ def state_table(
         columns = {"backtest": pa.array(np.repeat(np.arange(len(states)), rows))}
         for name, source in block.items():
             if isinstance(source, str):
-                cells = states[source].reshape(len(states), math.prod(states.dtype[source].shape))
-                cells = np.broadcast_to(cells, (len(states), rows)).ravel()
+                flat = states[source].reshape(len(states), math.prod(states.dtype[source].shape))
+                cells = np.broadcast_to(flat, (len(states), rows)).ravel()
                 if cells.dtype.kind == "f":  # Devices make NaNs of different bits.
                     cells = np.where(np.isnan(cells), np.nan, cells)
                 columns[name] = pa.array(cells != 0 if source in flags else cells)

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from types import FunctionType
 
 from fbops.compiler import arithmetic
-from fbops.compiler.builtins import Range, invert
 from fbops.compiler.containers import Containers, collect, kept
 from fbops.compiler.context import Context, bind
 from fbops.compiler.expressions import Expressions, unsupported
 from fbops.compiler.flow import Label
+from fbops.compiler.library import Range, invert
 from fbops.compiler.scopes import Function, Scope, assigned_names
 from fbops.compiler.source import SourceFile, find_definition, read_source
 from fbops.compiler.strategy import Strategy
@@ -191,8 +191,8 @@ class Interpreter(Expressions):
 
     def _for(self, scope: Scope, node: ast.For, broken: Label) -> None:
         flow, source = self.flow, self.evaluate(scope, node.iter)
-        if isinstance(source, Const) and isinstance(span := source.value, range):
-            if span[LONGEST_UNROLLED_RANGE:]:
+        match source:
+            case Const(range() as span) if span[LONGEST_UNROLLED_RANGE:]:
                 source = Range(scalar(Const(span.start)), scalar(Const(span.stop)), span.step)
         if not isinstance(source, Range):
             for item in self.lists.iterate(source):

@@ -30,7 +30,8 @@ constexpr bool STATEFUL = {stateful};
 constexpr int {features_name} = {features};
 
 template <class Ctx>
-FB_FN {returns} decide(Ctx& ctx, const Params& params, State& state, const void* constants, i32& fault) {{
+FB_FN {returns} decide(Ctx& ctx, const Params& params, State& state,
+    const void* constants, i32& fault) {{
   {body}
 }}
 

@@ -14,9 +14,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from fbops.compiler.program import check_choices
 from fbops.compiler.strategy import Strategy
 from fbops.errors import FbopsError, SpecError, StrategyError, suggest
 from fbops.spec.model import Spec
+from fbops.spec.sweep import sweep_axes
 
 BUILT_IN = ("conviction", "program", "quote", "threshold")
 
@@ -26,12 +28,21 @@ def load_strategy(spec: Spec) -> Strategy:
 
     A function that is not a strategy is a factory: it is called with the options as keywords.
     """
+    strategy = _strategy_of(spec)
+    for knob in strategy.knobs:
+        if knob.name in strategy.choices and knob.name in spec.params:
+            (axis,) = sweep_axes("params", {knob.name: spec.params[knob.name]}, [knob], "param")
+            check_choices(knob.name, axis.values, strategy.choices[knob.name])
+    return strategy
+
+
+def _strategy_of(spec: Spec) -> Strategy:
     found = _find(spec.strategy, spec) if isinstance(spec.strategy, str) else spec.strategy
     if isinstance(found, Strategy):
         if spec.options:
             raise SpecError(
-                f"options.{next(iter(spec.options))}: the strategy {found.name!r} takes no options; "
-                "its params go in [params]"
+                f"options.{next(iter(spec.options))}: the strategy {found.name!r} takes no "
+                "options; its params go in [params]"
             )
         return found
     if found is None:

@@ -31,8 +31,8 @@ INT_RESULTS = [
     "j != 0 and i % j > 1", "all(v > 0 for v in (i, x))", "any(7 // v for v in (7, i))",
 ]  # fmt: skip
 FLOAT_RESULTS = [
-    "x + y", "x - y", "x * y", "x / y", "x // y", "x % y", "-x", "abs(x)", "i / j", "s / 3", "i / x",
-    "x * i", "x // i", "i % x", "x / 0", "x ** 2", "float(i)", "min(x, y)", "max(x, y)",
+    "x + y", "x - y", "x * y", "x / y", "x // y", "x % y", "-x", "abs(x)", "i / j", "s / 3",
+    "i / x", "x * i", "x // i", "i % x", "x / 0", "x ** 2", "float(i)", "min(x, y)", "max(x, y)",
     "max(0, x)", "-max(0, x)", "min(1, max(-1, x)) * -1", "x or y", "x and i", "x if i > j else j",
     "m / n", "m // n", "m % n", "m * s if -9 < m < 9 else 0", "m + x", "-m if m > -9 else 0",
     "round(x, 2)", "round(x, 0)", "round(x, 9)", "round(m, 1)", "math.sqrt(x)", "math.fabs(i)",

@@ -27,7 +27,10 @@ def helper(ctx, u, v=2):
 def run(ctx):
     a, b, c, k, items = ctx.i, ctx.x, ctx.small, 1, [ctx.j, ctx.y, 2]
 """
-TAIL = "    for value in (a, b, c, *items, ctx.state.level, ctx.state.count):\n        ctx.put_float(value)\n"
+TAIL = """\
+    for value in (a, b, c, *items, ctx.state.level, ctx.state.count):
+        ctx.put_float(value)
+"""
 LEAVES = "a b c k ctx.j ctx.y ctx.small ctx.state.level ctx.state.count 0 1 -2 3 0.5 -1.5 True"
 FORMS = [
     *(f"({{}} {op} {{}})" for op in ["+", "-", "*", "+", "-", "/", "//", "%", "<", ">=", "=="]),
@@ -94,8 +97,9 @@ SPLINTERS = [
     "None", "'text'", "b''", "...", "1j", "()", "[]", "[[]]", "{}", "{1}", "ctx", "ctx.state",
     "ctx.features", "ctx.state.ring", "ctx.put_int", "items", "items.append", "TABLE", "math", "np",
     "helper", "run", "range", "range(ctx.i)", "range(10**18)", "zip()", "(v for v in items)",
-    "lambda: a", "10**400", "2**63", "1e999", "(yield)", "(a := items)", "TABLE[::-1]", "(a, (b, c))",
+    "lambda: a", "10**400", "2**63", "1e999", "(yield)", "(a := items)", "TABLE[::-1]",
     "np.ones((2, 2))", "np.pi", "ctx.send(a)", "items[1:]", "-(2**63)", "sum", "print",
+    "(a, (b, c))",
 ]  # fmt: skip
 
 

@@ -74,6 +74,7 @@ def strategy_of(body):
         ("a = mode == 'fad'", "did you mean 'fade'"),
         ("a = name == 'rsi'", "a feature's name"),
         ("a = ctx.features[ctx.i]", "must be a constant string"),
+        ("print(ctx.send(1))", "on a line of its own"),
         ("return 1", "returns nothing"),
         ("def down(n):\n    return down(n - 1) if n else 0  #\ndown(ctx.i)", "over 16 deep"),
         ("def wrong(n):\n    return n.real  #\nwrong(ctx.i)", "`.real` is not supported"),

@@ -174,6 +174,7 @@ BODIES = {
         put(0 < tick(ctx) < 40 < tick(ctx))""",
     "a fault stops later actions": """
         put(1)
+        print(f"{ctx.level(1)} at {x:.2f}", end="")
         assert i != 4, "four"
         if j == 2:
             put(refuse() + 1)

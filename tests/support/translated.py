@@ -1,4 +1,4 @@
-"""Runs translated strategies on a small `ctx` of their own, beside the same code as plain Python."""
+"""Runs translated strategies on a small `ctx`, beside the same code as plain Python."""
 
 import itertools
 import linecache
@@ -40,9 +40,13 @@ struct Ctx {
   FB_FN i64 level(i64 side, i64 level) { return side * (level + 1); }
   FB_FN void put_int(i64 value) { out[2 + out[1]++] = value; }
   FB_FN void put_float(f64 value) { put_int(i64(fb::bits_of(fb::canonical(value)))); }
-  FB_FN void send(i64 size, i32 site, i32& fault) { if (size < 0) fault = site; else put_int(size); }
+  FB_FN void send(i64 size, i32 site, i32& fault) {
+    if (size < 0) fault = site; else put_int(size);
+  }
 };
-struct DecideArgs { const void* rows; i64 count; const void* params; void* state; const void* constants; i64* out; };
+struct DecideArgs {
+  const void* rows; i64 count; const void* params; void* state; const void* constants; i64* out;
+};
 """
 _KERNEL = """
 #define user user{k}

@@ -55,11 +55,11 @@ def interpret(
         elif operation == BY_RECORD:
             stack = ((by_record(ctx.state, edges, argument, weight_floor), argument), *stack[:-1])
         elif operation == SCALE:
-            stack = ((number * stack[0][0], stack[0][1]), *stack[1:])
+            stack = ((number * stack[0][0], stack[0][1] if number else 0), *stack[1:])
         else:
             second, first = stack[0], stack[1]
             if operation == ADD:
-                first = first[0] + number * second[0], first[1] | second[1]
+                first = first[0] + number * second[0], first[1] | (second[1] if number else 0)
             elif operation == MOST_CONFIDENT:
                 first = second if abs(second[0]) > abs(first[0]) else first
             elif regimes:
@@ -136,7 +136,7 @@ class _Assembler:
         if kind == "weighted" and "weights" not in tree:
             yield self._by_record(where, parts)
             return
-        for k, join in self._joins(where, tree, kind, len(parts)):
+        for k, join in enumerate(self._joins(where, tree, kind, len(parts))):
             yield from self.flatten(f"{where}.{key}[{k}]", parts[k], nesting + 1)
             yield from join
 
@@ -150,10 +150,10 @@ class _Assembler:
 
     def _joins(
         self, where: str, tree: Mapping[str, Any], kind: str, count: int
-    ) -> list[tuple[int, list[Instruction]]]:
-        """Which parts to compute, each with what joins it to those before."""
+    ) -> list[list[Instruction]]:
+        """For each part, what joins it to those before."""
         if kind == "most_confident":
-            return [(k, [(MOST_CONFIDENT, 0, 0.0)] if k else []) for k in range(count)]
+            return [[(MOST_CONFIDENT, 0, 0.0)] if k else [] for k in range(count)]
         if kind == "branch":
             if not isinstance(tree["branch"], str):
                 raise SpecError(f"{where}.branch: must name the regime's signal or feature")
@@ -163,12 +163,12 @@ class _Assembler:
             )
             if any(low >= high for low, high in pairwise(at)):
                 raise SpecError(f"{where}.at: the boundaries must rise")
-            return [(k, [(BRANCH, regime, at[k - 1])] if k else []) for k in range(count)]
+            return [[(BRANCH, regime, at[k - 1])] if k else [] for k in range(count)]
         weights = _numbers(f"{where}.weights", tree.get("weights", [1] * count), count)
         if min(weights) < 0 or not 0 < sum(weights) < math.inf:
             raise SpecError(f"{where}.weights: none may be negative, and one must be above 0")
-        total, used = math.fsum(weights), [k for k in range(count) if weights[k]]
-        return [(k, [(SCALE if k == used[0] else ADD, 0, weights[k] / total)]) for k in used]
+        total = math.fsum(weights)
+        return [[(ADD if k else SCALE, 0, weight / total)] for k, weight in enumerate(weights)]
 
 
 def _kind(where: str, tree: Any) -> str:

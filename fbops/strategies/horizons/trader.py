@@ -19,6 +19,8 @@ MOVE_RATE = 0.4
 VOLATILITY_RATE = 0.01
 TINY = 1e-18
 """Added to squares, so that a variance is never zero."""
+RESIDUE = 1e-9
+"""Of a lot, so that 2.0000000000000004 lots do not round up to 3."""
 
 THRESHOLD = 0.2
 MAX_LOTS = 5
@@ -108,7 +110,7 @@ def trade(
     fraction = max(kelly_floor, by_record(state, state.kelly, among, weight_floor))
     if vol_target > 0.0 and state.mid_variance > vol_target * vol_target:
         fraction *= vol_target / math.sqrt(state.mid_variance)
-    lots = math.ceil(max_lots * min(1.0, abs(conviction) * fraction))
+    lots = math.ceil(max_lots * min(1.0, abs(conviction) * fraction) - RESIDUE)
     assert max_lots >= 0, "max_lots must not be negative"
     if abs(side * lots - ctx.position - ctx.in_flight) > band:
         if state.side == 0:

@@ -26,6 +26,7 @@ from fbops.compiler.values import (
 )
 
 _MOST_DIGITS = 22
+_ZERO, _ONE = Const(0), Const(1)
 
 
 @dataclass(frozen=True)
@@ -188,7 +189,7 @@ def _copysign(lists: Containers, size: Value, sign: Value, /) -> Value:
     return lists.flow.let(f"py::copysign({real(size).code}, {real(sign).code})", float)
 
 
-def _sum(lists: Containers, values: Value, /, start: Value = Const(0)) -> Value:  # noqa: B008
+def _sum(lists: Containers, values: Value, /, start: Value = _ZERO) -> Value:
     for value in lists.iterate(values):
         start = arithmetic.binary(lists.flow, "+", start, value)
     return start
@@ -199,8 +200,8 @@ def _all(lists: Containers, values: Value, /) -> Value:
 
 
 def _range(
-    lists: Containers, first: Value, second: Value | None = None, step: Value = Const(1), /
-) -> Value:  # noqa: B008
+    lists: Containers, first: Value, second: Value | None = None, step: Value = _ONE, /
+) -> Value:
     ends = (Const(0), first) if second is None else (first, second)
     start, stop, by = (integer(each, "an argument of range()") for each in (*ends, step))
     if by.low != by.high or by.low == 0:
@@ -210,7 +211,7 @@ def _range(
     return Range(start, stop, by.low)
 
 
-def _enumerate(lists: Containers, values: Value, /, start: Value = Const(0)) -> Value:  # noqa: B008
+def _enumerate(lists: Containers, values: Value, /, start: Value = _ZERO) -> Value:
     integer(start, "the start of enumerate()")
     return Stream(
         Items((arithmetic.binary(lists.flow, "+", start, Const(k)), item))
@@ -246,7 +247,7 @@ _FOLDED: dict[Any, Callable[..., Value]] = {
     math.copysign: _copysign,
     math.sqrt: _sqrt,
 }
-# exp and log are not folded, since the host's own differ in the last bit from one machine to the next.
+# exp and log are not folded, since the last bit of the host's own depends on the machine.
 _HANDLERS: dict[Any, Callable[..., Value]] = {
     min: partial(_extreme, "<"),
     max: partial(_extreme, ">"),
