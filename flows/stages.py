@@ -4,6 +4,7 @@ A task costs Prefect a thousand times what it costs Dask, so there is one for ea
 fans out inside it.
 """
 
+import math
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -55,7 +56,7 @@ class FlowProgress(Progress):
         self._console = CONSOLE.get() or Progress()
         self._flow_run = flow_run.id
         self._total = self._done = 0
-        self._polled = self._logged = time.monotonic()
+        self._polled, self._logged = -math.inf, time.monotonic()
 
     def note(self, text: str) -> None:
         get_run_logger().info("%s", text)

@@ -17,6 +17,7 @@ from fbops.pipeline.replay import Replay, replay
 from fbops.pipeline.settings import Settings
 from fbops.pipeline.stages import counted, run_stages
 from fbops.pipeline.workers import Workers
+from fbops.results.ledger import in_order
 from fbops.results.ranking import rank
 from fbops.results.reader import RunReader
 from fbops.spec.load import SpecLike, load_spec
@@ -85,7 +86,8 @@ class Run:
             keys = ["variant"] if name == "summary" else ["window", "variant"]
             wanted = [columns] if isinstance(columns, str) else columns
             columns = [*keys, *(c for c in wanted if c not in (*keys, *values.column_names))]
-        return _joined(self._reader.table(name, columns, variants), values).to_pandas()
+        table = self._reader.table(name, columns, variants)
+        return _joined(table if name == "summary" else in_order(table), values).to_pandas()
 
     def replay(
         self,

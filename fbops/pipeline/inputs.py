@@ -24,14 +24,13 @@ def find_parts(spec: Spec, kind: Kind, workers: Workers, progress: Progress) -> 
         raise SpecError('data.paths: missing; name the files, as in paths = ["data/*.dbn.zst"]')
     sources = [spec.resolve(path) if isinstance(path, str) else path for path in spec.data.paths]
     cache = data_cache()
-    parts = load_parts(
-        sources, cache, spec.data, map=mapper(workers, sources, cache), note=progress.note
-    )
+    spread = mapper(workers, sources, cache)
+    parts = load_parts(sources, cache, spec.data, map=spread, note=progress.note)
     if kind == "book":
         return parts
     from fbops.data.bars import derive_bars
 
-    return derive_bars(parts, spec, cache)
+    return derive_bars(parts, spec, cache, map=spread)
 
 
 def mapper(workers: Workers, sources: Sequence[Any], out: str) -> Any:

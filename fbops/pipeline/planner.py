@@ -210,20 +210,20 @@ class Planner:
             return self.bytes_for(modest) - reading > max(budget - reading, budget // 2)
         # A chunk smaller than a row group reads that group again for each piece of it.
         whole_groups = self._reading_bytes(replace(task, chunk_rows=_ROW_GROUP_ROWS))
-        return self.bytes_for(modest) > budget or whole_groups > 0.7 * budget
+        return self.bytes_for(modest) > budget or whole_groups > budget / 2
 
     def _in_chunk(self, task: Task) -> int:
         return sum(min(self._rows[place], task.chunk_rows) for place in task.windows)
 
     def _reading_bytes(self, task: Task) -> int:
-        """Whole row groups are decoded, and then the chunk's rows are gathered from them."""
+        """Whole row groups are decoded, and their pages take as much again while that lasts."""
         windows = [self._windows[place] for place in task.windows]
-        rows = self._in_chunk(task) + _rows_of_row_groups(windows)
+        rows = max(self._in_chunk(task), _rows_of_row_groups(windows))
         return 2 * rows * 8 * len(self._job.columns(windows))
 
 
 def _rows_of_row_groups(windows: Sequence[Window]) -> int:
-    """Rows held beyond a chunk's own: a row group for each window, or all that they share."""
+    """The least that is read at a time: a row group for each window, or all that they share."""
     parts = {piece.part.path: piece.part for w in windows for piece in (*w.warmup, *w.pieces)}
     each = sum(window.pieces[0].part.row_groups[0].rows for window in windows)
     return min(each, sum(part.rows for part in parts.values()))

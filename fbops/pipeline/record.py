@@ -47,7 +47,7 @@ _WHAT_DIFFERS = {
     "settings": "its settings differ",
     "engine_version": "another version of the engine made it",
     "variants": "its variants differ",
-    "inputs": "its data or windows differ",
+    "inputs": "its data, instruments or windows differ",
 }
 
 
@@ -62,17 +62,25 @@ def check_usable(folder: Folder) -> None:
 
 
 def holds_finished(folder: Folder, plan: Plan) -> bool:
-    """Whether the folder holds this very run, complete and undamaged. Refuses a different run."""
+    """Whether the folder holds this very run, complete and undamaged.
+
+    A different run is refused, unless it stopped before it had any result: so a spec with a
+    mistake in it can be put right and run again.
+    """
     check_usable(folder)
     if not folder.has(MANIFEST):
         return False
     stored = RunReader(folder.root, allow_incomplete=True)
-    if causes := differences(plan, stored.manifest):
+    causes = differences(plan, stored.manifest)
+    if not causes:
+        return stored.is_intact()
+    if "metrics" in stored.datasets or folder.names(WORK):
         raise InputError(
             f"{folder}: the folder holds a different run ({', '.join(causes.values())}); give "
-            f"another, and --reuse {folder} to keep the work on windows that have not changed"
+            f"another, with --reuse {folder} to keep the work on windows that have not changed"
         )
-    return stored.is_intact()
+    folder.remove(STORED)
+    return False
 
 
 def differences(plan: Plan, manifest: Manifest) -> dict[str, str]:
@@ -85,9 +93,10 @@ class Record:
 
     def __init__(self, folder: Folder, plan: Plan, is_held: IsHeld) -> None:
         self._folder, self._plan, self._is_held = folder, plan, is_held
-        self._earlier = read_manifest(folder) if folder.has(MANIFEST) else {}
         self._clock = time.perf_counter()
         self._manifest = _new_manifest(folder, plan)
+        earlier = read_manifest(folder) if folder.has(MANIFEST) else {}
+        self._earlier = earlier if earlier.get("hashes") == plan.hashes else {}
         self.ledger = Ledger(folder, plan.window_keys, plan.variants.num_rows)
         self.tally = Tally()
         self.attempt: dict[str, Any] = {"started": _now(), "fbops": __version__}

@@ -15,7 +15,7 @@ from fbops.data import filesystem
 from fbops.data.model import Part, RowGroup, Window
 from fbops.data.stream import stream_chunks
 from fbops.engines.base import Job, prepare
-from fbops.errors import DataError, InputError
+from fbops.errors import DataError, InputError, suggest
 from fbops.pipeline.inputs import find_parts
 from fbops.pipeline.plan import for_engine, job_hashes, window_key
 from fbops.pipeline.progress import Progress
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _CHUNK_ROWS = 2**17
+_OPTIONS_OF = {"book": ("markouts", "step")}
 
 
 class Replay:
@@ -77,6 +78,12 @@ def replay(
     **options: Any,
 ) -> Replay:
     """`spec` stands in for the stored one: for data that has moved, and for Python objects."""
+    valid = _OPTIONS_OF.get(run.manifest["engine"], ())
+    if unknown := [name for name in options if name not in valid]:
+        raise InputError(
+            f"a replay of the {run.manifest['engine']} engine has no option {unknown[0]!r}; "
+            + suggest(unknown[0], valid)
+        )
     variants, listed = run.table("variants"), run.table("windows")
     _check_number("variant", variant, variants.num_rows)
     places = range(listed.num_rows) if windows is None else list(windows)

@@ -83,7 +83,7 @@ def rank(run: RunReader, top: int = 10) -> Ranking:
     ]
     if failed := summary["error"].drop_null():
         notes.append(
-            f"{len(failed):,} variants met an error and do not rank; the first: {failed[0]}"
+            f"{len(failed):,} of the variants met an error, and never rank; the first: {failed[0]}"
         )
     return Ranking(title, ["variant", *(axis["name"] for axis in axes), *_FIGURES], rows, notes)
 

@@ -2,21 +2,31 @@
 
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
+from typing import Annotated
 
-from pydantic import PositiveFloat
+from pydantic import BeforeValidator, PositiveFloat
 
 from fbops.spec.base import Section
 
 
+def _not_a_switch(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError(f"{value!r} is not a number")
+    return value
+
+
+_Positive = Annotated[PositiveFloat, BeforeValidator(_not_a_switch)]
+
+
 class Instrument(Section):
-    tick: PositiveFloat | None = None
+    tick: _Positive | None = None
     """The price step. Books need one; bars without one lie on no grid."""
-    multiplier: PositiveFloat = 1.0
+    multiplier: _Positive = 1.0
     """Money for one unit of price on one unit of size."""
-    lot: PositiveFloat = 1.0
+    lot: _Positive = 1.0
     """The size step, in the data's units."""
-    capital: PositiveFloat = 100_000.0
-    days_per_year: PositiveFloat = 252.0
+    capital: _Positive = 100_000.0
+    days_per_year: _Positive = 252.0
 
 
 def instrument_for(

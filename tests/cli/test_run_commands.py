@@ -1,0 +1,90 @@
+import os
+from importlib.util import find_spec
+
+import pandas as pd
+import pytest
+
+import fbops
+from tests.support.runs import assert_same_results, command, python
+
+DIRECT = ("--backend", "cpu", "--no-flow")
+
+
+def test_plan_shows_variants_windows_tasks_and_memory(small_spec):
+    done = command("plan", small_spec, "--backend", "cpu", "--workers", 5)
+    lines = {line[:10].strip(): line[11:] for line in done.out.splitlines()}
+    assert lines["variants"] == "100 = 2 offset x 5 max_position x 5 latency x 2 queue"
+    assert lines["windows"].startswith("10, of ")
+    assert " on 5 workers" in lines["tasks"]
+    assert "MiB a task" in lines["memory"]
+
+
+def test_run_ends_with_the_best_params_and_a_warning(small_spec, clean_run, tmp_path):
+    done = command("run", small_spec, "--out", tmp_path, *DIRECT)
+    assert done.status == 0
+    assert done.err.startswith("back end: cpu")
+    assert_same_results(fbops.open(tmp_path), clean_run)
+    title, _, best, *_ = done.out.strip().splitlines()
+    assert "of 10 sets of params" in title
+    assert "(100 variants)" in title
+    assert "in-sample" in done.out
+    summary = clean_run.summary()
+    worst = summary.loc[summary.groupby(["offset", "max_position"]).pnl.idxmin()]
+    assert int(best.split()[0]) == worst.pnl.idxmax()
+
+
+def test_a_small_run_imports_neither_dask_nor_prefect(small_spec, tmp_path):
+    environment = os.environ | {"PREFECT_HOME": str(tmp_path / "home")}
+    environment.pop("PREFECT_API_URL", None)
+    arguments = ["run", small_spec, "--out", "run", "--backend", "cpu"]
+    done = python("-X", "importtime", "-m", "fbops", *arguments, env=environment, cwd=tmp_path)
+    assert done.status == 0
+    imported = {line.rpartition("|")[2].strip() for line in done.err.splitlines()}
+    assert "pyarrow" in imported
+    assert not imported & {"distributed", "prefect", "plotly"}
+
+
+def test_replay_writes_the_audit_trail(clean_run, tmp_path):
+    done = command("replay", clean_run.path, "--variant", 7, "--out", tmp_path, "--window", 2)
+    assert done.status == 0
+    names = {path.name for path in tmp_path.iterdir()}
+    assert {f"{name}.parquet" for name in ("fills", "orders", "trades", "equity")} <= names
+    assert all(name.endswith(".parquet") for name in names)
+    assert pd.read_parquet(tmp_path / "fills.parquet").equals(clean_run.replay(7, 2).fills)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("offset =", "ofset =", "params.ofset: unknown key; did you mean 'offset'?"),
+        ('"1us"', "1", 'scenarios.latency: the duration 1 has no unit; did you mean "1ms"?'),
+        ('paths = ["data/*.mbp-10.parquet"]', "", "data.paths: missing"),
+        ("tick = 0.25", "", "tick"),
+    ],
+)
+def test_a_wrong_spec_gets_one_message_and_status_2(own_spec, tmp_path, old, new, message):
+    own_spec.write_text(own_spec.read_text().replace(old, new))
+    done = command("run", own_spec, "--out", tmp_path / "run", *DIRECT)
+    assert (done.status, done.out) == (2, "")
+    assert done.err.splitlines()[-1].startswith(f"error: {own_spec}: ")
+    assert message in done.err
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.skipif(find_spec("cupy") is not None, reason="needs a machine without CuPy")
+def test_the_gpu_back_end_never_falls_back(small_spec, tmp_path, monkeypatch):
+    monkeypatch.setenv("FBOPS_BACKEND", "gpu")
+    done = command("run", small_spec, "--out", tmp_path, "--no-flow")
+    assert done.status == 1
+    assert done.err.startswith("error: the GPU back end cannot run: cupy is not installed")
+
+
+def test_the_demo_finds_the_planted_signal_and_keeps_edited_files(tmp_path):
+    done = command("demo", "--out", tmp_path, *DIRECT)
+    assert done.status == 0
+    summary = fbops.open(tmp_path / "run").summary()
+    best = summary.groupby("latency_ns").pnl.max()
+    assert best.iloc[0] > max(best.iloc[-1], 0)
+    (tmp_path / "follow.py").write_text("mine")
+    assert command("demo", "--out", tmp_path, *DIRECT).status == 2
+    assert (tmp_path / "follow.py").read_text() == "mine"
