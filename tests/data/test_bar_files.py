@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
-import zstandard
 
 from fbops.data.bars import inspect_bars, read_bars
 from fbops.data.bars.vendors import symbol_from_name
@@ -180,7 +180,7 @@ def test_histdata_is_five_hours_behind_all_year(write):
     assert batch.symbol == "EURUSD"
 
 
-@pytest.mark.parametrize("codec", [gzip, bz2, lzma, zstandard, zipfile])
+@pytest.mark.parametrize("codec", [gzip, bz2, lzma, pa.Codec("zstd"), zipfile])
 def test_compression(tmp_path, codec):
     text, path = "\n".join([HEADER, *lines("{s},{p},{v}")]).encode(), tmp_path / "ES.csv.z"
     if codec is zipfile:
@@ -232,7 +232,7 @@ def test_databento_dbn_keeps_contracts_and_spreads_apart(tmp_path):
         prices = [int(price * 1e9) for price in (bar.open, bar.high, bar.low, bar.close)]
         content += bytes(dbn.OHLCVMsg(0x21, 1, 1, bar.ts_open.value, *prices, int(bar.volume)))
     content += bytes(dbn.OHLCVMsg(0x21, 1, 2, bar.ts_open.value, *[-(10**9)] * 4, 1))
-    (tmp_path / "es.dbn.zst").write_bytes(zstandard.compress(content))
+    (tmp_path / "es.dbn.zst").write_bytes(pa.compress(content, "zstd"))
     outright, spread = read_bars(str(tmp_path / "es.dbn.zst"), Data())
     assert_same(outright)
     assert (spread.symbol, spread.venue, spread.bar_ns) == ("ESH4-ESM4", "GLBX", MINUTE)
