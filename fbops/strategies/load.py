@@ -55,39 +55,52 @@ def _strategy_of(spec: Spec) -> Strategy:
 def _find(reference: str, spec: Spec) -> Any:
     if reference in BUILT_IN:
         return getattr(import_module(f"fbops.strategies.{reference}"), reference)
-    home, _, name = reference.rpartition(":")
-    if not home or not name.isidentifier():
-        if reference.endswith(".py"):
-            raise SpecError(f'strategy: name the function too, as in "{reference}:my_strategy"')
+    if ":" not in reference and not reference.endswith(".py"):
         raise SpecError(
             f'strategy: {reference!r} is neither built in nor of the form "file.py:function"; '
             + suggest(reference, [*BUILT_IN, "script"])
         )
-    module = _run_file(Path(spec.resolve(home))) if home.endswith(".py") else _import(home, spec)
+    return find_object("strategy", reference, spec)
+
+
+def find_object(key: str, reference: str, spec: Spec, content: bytes | None = None) -> Any:
+    """What `package.module:name` or `file.py:name` names, as the value of the spec's `key`.
+
+    `content` stands for the file, where a run has kept a copy.
+    """
+    home, _, name = reference.rpartition(":")
+    if not home or not name.isidentifier():
+        example = reference if reference.endswith(".py") else "file.py"
+        raise SpecError(f'{key}: name the function too, as in "{example}:function"')
+    if home.endswith(".py"):
+        path = Path(spec.resolve(home))
+        try:
+            content = path.read_bytes() if content is None else content
+        except OSError as error:
+            raise SpecError(f"{key}: cannot read {path}: {error.strerror}") from None
+        module = _run_file(path, content)
+    else:
+        module = _import(key, home, spec)
     if not hasattr(module, name):
-        names = [key for key, value in vars(module).items() if callable(value)]
-        raise SpecError(f"strategy: {home} has no {name!r}; {suggest(name, names)}")
+        names = [each for each, value in vars(module).items() if callable(value)]
+        raise SpecError(f"{key}: {home} has no {name!r}; {suggest(name, names)}")
     return getattr(module, name)
 
 
-def _import(name: str, spec: Spec) -> ModuleType:
+def _import(key: str, name: str, spec: Spec) -> ModuleType:
     if not all(part.isidentifier() for part in name.split(".")):
-        raise SpecError(f"strategy: {name!r} is neither a module's name nor a .py file")
-    with _importable(spec.folder), _user_code(name):
+        raise SpecError(f"{key}: {name!r} is neither a module's name nor a .py file")
+    with _importable(spec.folder), user_code(name):
         try:
             return import_module(name)
         except ModuleNotFoundError as error:
             if f"{name}.".startswith(f"{error.name}."):
-                raise SpecError(f"strategy: there is no module {error.name!r}") from None
+                raise SpecError(f"{key}: there is no module {error.name!r}") from None
             raise
 
 
-def _run_file(path: Path) -> ModuleType:
-    """Run the file as it is now. An import could use stale bytecode, or an earlier module."""
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise SpecError(f"strategy: cannot read {path}: {error.strerror}") from None
+def _run_file(path: Path, content: bytes) -> ModuleType:
+    """Run the file afresh. An import could use stale bytecode, or an earlier module."""
     try:
         text = decode_source(content)
     except (SyntaxError, UnicodeDecodeError):
@@ -96,7 +109,7 @@ def _run_file(path: Path) -> ModuleType:
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # Dataclasses look their module up there.
     linecache.cache.pop(str(path), None)
-    with _importable(str(path.parent)), _user_code(str(path)):
+    with _importable(str(path.parent)), user_code(str(path)):
         exec(compile(text, str(path), "exec", dont_inherit=True), vars(module))
     return module
 
@@ -123,7 +136,7 @@ def _build(factory: Callable[..., Any], spec: Spec) -> Strategy:
     for key, param in named.items():
         if key not in options and param.default is param.empty:
             raise SpecError(f"options.{key}: missing, and `{name}` has no default for it")
-    with _user_code(f"`{name}`"):
+    with user_code(f"`{name}`"):
         built = factory(**options)
     if not isinstance(built, Strategy):
         raise SpecError(f"strategy: `{name}` must return a function marked with @fbops.strategy")
@@ -144,11 +157,11 @@ def _importable(folder: str) -> Iterator[None]:
 
 
 @contextmanager
-def _user_code(what: str) -> Iterator[None]:
+def user_code(what: str) -> Iterator[None]:
     """Turn an exception in the user's code into one message with the line that raised it."""
     try:
         yield
-    except FbopsError:
+    except (FbopsError, MemoryError):
         raise
     except SyntaxError as error:
         place = f"{error.filename or what}, line {error.lineno or 1}"
