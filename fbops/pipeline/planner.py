@@ -37,7 +37,7 @@ _TASK_COST = 1_000_000
 _MOST_WORK = 2_000_000_000
 """Keeps what a crash loses to under a minute a worker, unless that takes too few variants."""
 _AMPLE_VARIANTS = 512
-_TASKS_PER_WORKER = (8, 4, 3, 2, 1)
+_TASKS_PER_WORKER = (8, 6, 4, 3, 2, 1)
 _ABOUT_AS_SOON = 1.02
 
 Group = tuple[list[int], range]
@@ -149,7 +149,7 @@ class Planner:
         for share in _TASKS_PER_WORKER:
             size = max(total / (self._capacity.workers * share), 1)
             cuts.append([task for group in groups for task in self._cut(group, size)])
-            if size > _MOST_WORK:
+            if size > max(_MOST_WORK, max(self._rows) * _AMPLE_VARIANTS):
                 break
         ends = [self._end_of(tasks) for tasks in cuts]
         return next(
@@ -166,9 +166,11 @@ class Planner:
             if pack and packed + work / 2 > min(size, _MOST_WORK):
                 yield Task(tuple(pack), variants)
                 pack, packed = [], 0
-            for_safety = min(_at_least(work, _MOST_WORK), len(variants) // _AMPLE_VARIANTS)
-            if (slices := max(round(work / size), for_safety)) > 1:
-                yield from (Task((place,), chosen) for chosen in _slices(variants, slices))
+            most = min(size, max(_MOST_WORK, self._rows[place] * _AMPLE_VARIANTS))
+            # The last slice is what is left over. Such odd sizes fill the gaps at the run's end.
+            if (step := max(1, round(most / self._rows[place] / BLOCK)) * BLOCK) < len(variants):
+                for first in range(0, len(variants), step):
+                    yield Task((place,), variants[first : first + step])
             else:
                 pack.append(place)
                 packed += work

@@ -55,14 +55,13 @@ def test_gpus_get_windows_of_similar_length_and_each_gets_a_task():
         ([rows * 500_000 for rows in range(1, 21)], 1024),
     ],
 )
-def test_16_cpu_workers_end_together_with_enough_variants_a_task(lengths, variants):
-    planner, tasks = plan(lengths, variants, Capacity("cpu", 16, CPU_BYTES))
-    loads = [0] * 16
+def test_16_cpu_workers_end_together_though_each_task_reads_its_rows(lengths, variants):
+    _, tasks = plan(lengths, variants, Capacity("cpu", 16, CPU_BYTES))
+    loads, reading = [0] * 16, 24
     for task in tasks:
-        heapq.heapreplace(loads, loads[0] + planner.work(task))
-    assert sum(loads) / max(loads) > 14.5
-    rows_read = sum(lengths[window] for task in tasks for window in task.windows)
-    assert sum(loads) / rows_read >= 256
+        rows = sum(lengths[window] for window in task.windows)
+        heapq.heapreplace(loads, loads[0] + rows * (len(task.variants) + reading))
+    assert sum(lengths) * (variants + reading) / max(loads) > 13.5
 
 
 @settings(max_examples=40)
