@@ -1,6 +1,7 @@
 """`[policy]`: the model to evaluate, what it sees, and the bars that it may learn from."""
 
 import os
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -23,9 +24,10 @@ ThreeFactors = tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat]
 
 
 def _bars_or_duration(value: object) -> int | str:
-    if isinstance(value, int) and not isinstance(value, bool):
-        if value < 0:
-            raise ValueError(f"{value} bars is negative")
+    if count := re.fullmatch(r"\s*(-?\d+)\s*(bars?)?\s*", str(value)):
+        value = int(count[1])
+        if value < 2:
+            raise ValueError(f"{value} bars are too few to train on")
         return value
     if isinstance(value, bool | float):
         raise ValueError(f'{value!r} is neither a whole number of bars nor a duration such as "5d"')
@@ -65,15 +67,8 @@ class WalkForward(Section):
     anchored: bool = False
     purge: NonNegativeInt = 0
     """Bars after the training bars that only their labels may read."""
-    embargo: Span = 0
-    """What lies between the purged bars and the window. Training reads none of it."""
-
-    @field_validator("train")
-    @classmethod
-    def _not_empty(cls, span: int | str) -> int | str:
-        if span in (0, "0s"):
-            raise ValueError("must be at least one bar")
-        return span
+    embargo: NonNegativeInt = 0
+    """Bars between the purged ones and the window, of which training reads nothing."""
 
 
 class Policy(Section):

@@ -1,0 +1,1 @@
+"""Evaluates learned policies on bars, walk-forward."""
