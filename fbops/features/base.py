@@ -114,7 +114,7 @@ class FeatureKind(Section):
         """
         return ()
 
-    def columns(self, arguments: Arguments) -> Sequence[str]:
+    def dataset_columns(self, arguments: Arguments) -> Sequence[str]:
         """The dataset columns that it reads as they are stored, such as a book's levels."""
         return ()
 

@@ -30,14 +30,14 @@ class _Measure(FeatureKind):
     data_kinds = ("book",)
     kernel: ClassVar[str]
 
-    def columns(self, arguments: Arguments) -> Sequence[str]:
+    def dataset_columns(self, arguments: Arguments) -> Sequence[str]:
         return level_columns(_levels(arguments))
 
     def check(self, arguments: Arguments) -> None:
         check_levels(arguments)
 
     def bytes_per_step(self, arguments: Arguments) -> int:
-        return 8 * len(self.columns(arguments))
+        return 8 * len(self.dataset_columns(arguments))
 
     def start(self, task: Task, settings: Sequence[Setting]) -> Stepper:
         return _MeasureStepper(self.kernel, task, settings)
@@ -93,7 +93,7 @@ class Printed(FeatureKind):
     data_kinds = ("book",)
     merge = "sum"
 
-    def columns(self, arguments: Arguments) -> Sequence[str]:
+    def dataset_columns(self, arguments: Arguments) -> Sequence[str]:
         return ("size", "side")
 
     def start(self, task: Task, settings: Sequence[Setting]) -> Stepper:

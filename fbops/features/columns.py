@@ -27,7 +27,7 @@ def bar_merge(column: str) -> Merge:
 class BarColumn(FeatureKind):
     """The column that its one argument, `name`, names."""
 
-    def columns(self, arguments: Arguments) -> Sequence[str]:
+    def dataset_columns(self, arguments: Arguments) -> Sequence[str]:
         return (arguments["name"],)
 
     def start(self, task: Task, settings: Sequence[Setting]) -> Stepper:

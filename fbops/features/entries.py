@@ -16,6 +16,7 @@ from fbops.spec.model import Spec
 from fbops.spec.sweep import Axis, Knob, spell, sweep_axes
 from fbops.spec.windows import DAY_NS
 
+_MAX_STATE_BYTES = 4 * 10**9
 _OTHER_WORDS = {
     "timeframe": "every",
     **dict.fromkeys(("window", "length", "span"), "period"),
@@ -55,6 +56,11 @@ class Entry:
             self.kind.check(arguments)
         except ValueError as error:
             raise SpecError(f"features.{self.name}: {error}") from None
+        if (size := self.kind.bytes_per_window(arguments)) > _MAX_STATE_BYTES:
+            raise SpecError(
+                f"features.{self.name}: it would keep {size / 1e9:,.1f} GB for each window, "
+                f"over the limit of {_MAX_STATE_BYTES / 1e9:g} GB"
+            )
         return arguments
 
     def options(self) -> dict[str, Any]:

@@ -81,7 +81,7 @@ class Layout:
             for stage in self.computed
             if every in (None, stage.every)
             for setting in stage.settings
-            for name in stage.kind.columns(setting.arguments)
+            for name in stage.kind.dataset_columns(setting.arguments)
         )
         return tuple(dict.fromkeys(names))
 

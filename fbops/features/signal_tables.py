@@ -72,6 +72,8 @@ def _sources(signals: Signals, locate: Callable[[str], str]) -> Iterator[Any]:
     for given in signals.paths:
         if isinstance(given, Mapping):
             yield _table_of_arrays(given)
+        elif hasattr(given, "to_frame"):
+            yield given.to_frame()
         elif not isinstance(given, str):
             yield given
         elif files := [file for match in expand(locate(given)) for file in _files(match)]:

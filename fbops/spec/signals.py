@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_serializer, field_validator, model_validator
 
-from fbops.spec.base import Duration, Section
+from fbops.spec.base import Duration, Section, parse_duration
 from fbops.spec.windows import TimeZone
 
 _BESIDE_ARRAYS = ("max_age", "tz", "time_unit")
@@ -53,6 +53,14 @@ class Signals(Section):
     def _listed(cls, given: object) -> tuple[object, ...]:
         sources = given if isinstance(given, list | tuple) else [given]
         return tuple(os.fspath(s) if isinstance(s, os.PathLike) else s for s in sources)
+
+    @field_validator("max_age", mode="before")
+    @classmethod
+    def _each_a_duration(cls, given: object) -> object:
+        """Names the bad value, where the union's own error would blame the whole table."""
+        for age in given.values() if isinstance(given, Mapping) else ():
+            parse_duration(age)
+        return given
 
     @field_serializer("paths", when_used="json")
     def _described(self, paths: tuple[object, ...]) -> list[str]:

@@ -36,7 +36,7 @@ struct SeededAverage {
       value += (x - value) / f64(count);
     }
   }
-  FB_FN void add_ema(i64 period, f64 x) { add(period, 2.0 / f64(period + 1), x); }
+  FB_FN void add_ema(i64 period, f64 x) { add(period, 2.0 / (f64(period) + 1), x); }
   FB_FN void add_wilder(i64 period, f64 x) { add(period, 1.0 / f64(period), x); }
   FB_FN f64 get(i64 period) const { return count >= period ? value : fb::nan(); }
 };

@@ -127,6 +127,7 @@ def test_state_is_counted_for_the_planner():
         ("bars", {"rsi": {"every": 5}}, "features.rsi.every: the duration 5 has no unit"),
         ("bars", {"rsi": {"every": "0s"}}, "longer than zero"),
         ("bars", {"rsi": {"every": "36h"}}, "whole days"),
+        ("bars", {"sma": {"period": 10**12}}, "8,000.0 GB for each window, over the limit"),
         ("bars", {"rsi": 14}, "rsi = 14 is not a feature"),
         ("bars", {"my rsi": "rsi"}, "cannot name a feature"),
         ("bars", {"close": "rsi"}, "'close' is defined twice"),
