@@ -31,6 +31,9 @@ from fbops.compiler.values import (
 )
 from fbops.errors import suggest
 
+DEBUGGING = (Const(print), Const(breakpoint))
+"""These run only in stepping."""
+
 _NAMES = {
     "Dict": "a dict", "DictComp": "a dict", "Set": "a set", "SetComp": "a set",
     "JoinedStr": "an f-string", "Starred": "`*` here", "Delete": "`del`", "ClassDef": "`class`",
@@ -84,6 +87,14 @@ class Expressions(ABC):
         if isinstance(node.op, ast.Or):
             return any_true(self.lists, flags)
         return invert(any_true(self.lists, map(invert, flags)))
+
+    def may_act(self, scope: Scope, code: ast.AST) -> bool:
+        for node in ast.walk(code):
+            callee = self.evaluate(scope, node.func) if isinstance(node, ast.Call) else NONE
+            changes = isinstance(node, ast.NamedExpr) or isinstance(callee, _Append)
+            if changes or self.context.acts(callee) or self.as_function(callee):
+                return True
+        return False
 
     def define(self, scope: Scope, node: Definition) -> Function:
         args = node.args
@@ -259,18 +270,11 @@ class Expressions(ABC):
             raise Refusal("the `if` of a comprehension must be constant; use a `for` statement")
         return bool(flag.value)
 
-    def _check_no_effect(self, scope: Scope, call: ast.Call) -> None:
-        """`print` and `breakpoint` run only in stepping, which must give the kernel's fills."""
-        for node in chain(*map(ast.walk, [*call.args, *call.keywords])):
-            callee = self.evaluate(scope, node.func) if isinstance(node, ast.Call) else NONE
-            changes = isinstance(node, ast.NamedExpr) or isinstance(callee, _Append)
-            if changes or self.context.acts(callee) or self.as_function(callee):
-                raise Refusal("the kernel skips print(), so work this out on a line of its own")
-
     def _call(self, scope: Scope, node: ast.Call) -> Value:
         callee = self.evaluate(scope, node.func)
-        if callee in (Const(print), Const(breakpoint)):
-            self._check_no_effect(scope, node)
+        if callee in DEBUGGING:
+            if self.may_act(scope, node):
+                raise Refusal("the kernel skips print(), so work this out on a line of its own")
             return NONE
         args = list(self._spread(scope, node.args))
         if any(keyword.arg is None for keyword in node.keywords):

@@ -7,7 +7,7 @@ from types import FunctionType
 from fbops.compiler import arithmetic
 from fbops.compiler.containers import Containers, collect, kept
 from fbops.compiler.context import Context, bind
-from fbops.compiler.expressions import Expressions, unsupported
+from fbops.compiler.expressions import DEBUGGING, Expressions, unsupported
 from fbops.compiler.flow import Label
 from fbops.compiler.library import Range, invert
 from fbops.compiler.scopes import Function, Scope, assigned_names
@@ -124,6 +124,8 @@ class Interpreter(Expressions):
                 self.assign(scope, target, self.evaluate(scope, given))
             case ast.AugAssign():
                 self._update(scope, node)
+            case ast.If() if self._only_debugs(scope, node) and not self.may_act(scope, node):
+                pass
             case ast.If(test, body, orelse):
                 chosen = self.condition(scope, test)
                 flow.branch(
@@ -152,6 +154,15 @@ class Interpreter(Expressions):
                 pass
             case _:
                 raise unsupported(node)
+
+    def _only_debugs(self, scope: Scope, node: ast.stmt) -> bool:
+        """Such code is left out, so that adding it after a run does not make another strategy."""
+        match node:
+            case ast.If(_, body, orelse):
+                return all(self._only_debugs(scope, each) for each in (*body, *orelse))
+            case ast.Expr(ast.Call(ast.Name("print" | "breakpoint" as name))):
+                return scope.find(self.flow, name) in DEBUGGING
+        return False
 
     def _update(self, scope: Scope, node: ast.AugAssign) -> None:
         """`target op= value`, evaluating the parts of the target once."""

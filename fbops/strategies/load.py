@@ -1,14 +1,14 @@
 """From a spec's `strategy` and `[options]` to a strategy."""
 
+import contextlib
 import hashlib
+import importlib
 import inspect
 import linecache
 import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from importlib import import_module
 from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
@@ -21,6 +21,13 @@ from fbops.spec.model import Spec
 from fbops.spec.sweep import sweep_axes
 
 BUILT_IN = ("conviction", "program", "quote", "threshold")
+
+_NOT_THE_USERS = (
+    f"{Path(__file__).parents[1]}{os.sep}",
+    "<frozen ",
+    contextlib.__file__,
+    importlib.__file__,
+)
 
 
 def load_strategy(spec: Spec) -> Strategy:
@@ -54,7 +61,7 @@ def _strategy_of(spec: Spec) -> Strategy:
 
 def _find(reference: str, spec: Spec) -> Any:
     if reference in BUILT_IN:
-        return getattr(import_module(f"fbops.strategies.{reference}"), reference)
+        return getattr(importlib.import_module(f"fbops.strategies.{reference}"), reference)
     if ":" not in reference and not reference.endswith(".py"):
         raise SpecError(
             f'strategy: {reference!r} is neither built in nor of the form "file.py:function"; '
@@ -92,7 +99,7 @@ def _import(key: str, name: str, spec: Spec) -> ModuleType:
         raise SpecError(f"{key}: {name!r} is neither a module's name nor a .py file")
     with _importable(spec.folder), user_code(name):
         try:
-            return import_module(name)
+            return importlib.import_module(name)
         except ModuleNotFoundError as error:
             if f"{name}.".startswith(f"{error.name}."):
                 raise SpecError(f"{key}: there is no module {error.name!r}") from None
@@ -147,7 +154,7 @@ def _takes_path(param: inspect.Parameter) -> bool:
     return "PathLike" in str(param.annotation)
 
 
-@contextmanager
+@contextlib.contextmanager
 def _importable(folder: str) -> Iterator[None]:
     sys.path.append(folder)
     try:
@@ -156,7 +163,7 @@ def _importable(folder: str) -> Iterator[None]:
         sys.path.remove(folder)
 
 
-@contextmanager
+@contextlib.contextmanager
 def user_code(what: str) -> Iterator[None]:
     """Turn an exception in the user's code into one message with the line that raised it."""
     try:
@@ -168,7 +175,7 @@ def user_code(what: str) -> Iterator[None]:
         raise StrategyError(f"{place}: {error.msg}") from None
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
-        theirs = [f for f in frames if f.filename != __file__ and "importlib" not in f.filename]
+        theirs = [f for f in frames if not f.filename.startswith(_NOT_THE_USERS)]
         own = [frame for frame in theirs if frame.filename == theirs[0].filename]
         place = f"{own[-1].filename}, line {own[-1].lineno}" if own else what
         raise StrategyError(f"{place}: {type(error).__name__}: {error}") from error

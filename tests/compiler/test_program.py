@@ -95,6 +95,8 @@ def test_the_digest_follows_meaning_and_not_layout(batch):
 
     same = batch.programs[0].digest
     assert digest("        params = ", "        # A comment.\n        params = ") == same
+    debugged = "        if ctx.i > 3:\n            print(ctx.x)\n            breakpoint()\n"
+    assert digest("        params = ", f"{debugged}        params = ") == same
     assert digest("constants", "renamed") == same
     for change in [("5, 6", "5, 7"), ('"register": 0', '"register": 1'), ("void", "other")]:
         assert digest(*change) != same
