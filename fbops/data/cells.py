@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none", "nat", "<na>"})
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?|[-+]?inf(inity)?", re.I | re.A)
+_CURRENCY = re.compile(r"^([-+]?)[$\u20ac\xa3\xa5]\s?|\s?[$\u20ac\xa3\xa5]$")
 _GROUP_MARKS = "'\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 
 
@@ -53,12 +54,14 @@ def parse_number(cell: str | None, decimal_mark: str | None = ".") -> Decimal | 
     text = (cell or "").strip().replace("\N{MINUS SIGN}", "-")
     if text.casefold() in MISSING:
         return None
-    plain = text
+    text = plain = _CURRENCY.sub(r"\1", text)
     if decimal_mark == "," and re.fullmatch(r"[-+]?(0?\.\d+|\d+\.(\d{0,2}|\d{4,}))", text):
         raise ValueError(f"{shown(cell)} has a point, in a file with decimal commas")
     if decimal_mark is None and re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
         raise ValueError(f"the comma in {shown(cell)} may mark decimals or thousands; use points")
-    if decimal_mark == "," or (decimal_mark is None and re.fullmatch(r"[^,]*,\d+", text)):
+    if decimal_mark == "," or (
+        decimal_mark is None and re.fullmatch(r"[^,]*,\d+|.*\..*\..*", text)
+    ):
         plain = text.translate({ord(","): ".", ord("."): ","})
     if re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}([,{_GROUP_MARKS}]\d{{3}})+(\.\d*)?", plain):
         plain = re.sub(f"[,{_GROUP_MARKS}]", "", plain)

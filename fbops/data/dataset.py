@@ -25,7 +25,7 @@ from fbops.data.merge import Holdings, Sourced, new_stretches, part_batches, wid
 from fbops.data.model import Part, RowGroup
 from fbops.data.times import iso
 from fbops.data.writer import write_parts
-from fbops.errors import DataError
+from fbops.errors import DataError, RunError
 
 FORMAT_VERSION = 1
 _CATALOG = "_catalog.json"
@@ -151,6 +151,8 @@ def staging_folder(root: str) -> Iterator[str]:
         raise DataError(f"{root}: cannot be written: {error.strerror}") from None
     try:
         yield folder
+    except OSError as error:
+        raise RunError(f"{root}: cannot be written, so nothing was added: {error}") from None
     finally:
         filesystem.remove(folder)
 
@@ -162,7 +164,7 @@ def commit(
     sources: Mapping[str, list[str]] | None = None,
 ) -> tuple[Catalog, list[Part]]:
     """Add all the new rows of the staged parts, or none. Returns the parts added too."""
-    with locked(f"{root}/_lock"):
+    with locked(f"{root}/_lock") as is_held:
         catalog = read_catalog(root)
         _undo_pending(root, catalog)
         holdings = Holdings((part, f"the dataset {root}") for part in catalog.parts)
@@ -186,9 +188,12 @@ def commit(
             }
             catalog.parts = [placed.get(part.path, part) for part in holdings.parts()]
             catalog.sources |= sources or {}
+            if not is_held():
+                raise RunError(f"{root}: this ingest stalled and lost its lock; run it again")
             _write_catalog(root, catalog, staging)
         except BaseException:
-            _undo_pending(root, read_catalog(root))
+            if is_held():
+                _undo_pending(root, read_catalog(root))
             raise
         filesystem.remove(f"{root}/{_PENDING}")
     return catalog, list(placed.values())

@@ -1,6 +1,8 @@
 """Raw files in, parts out. Each source is read by one call of `map`, so files go in parallel."""
 
 import hashlib
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +15,7 @@ from fbops.data.dataset import Catalog, commit, is_dataset, read_catalog, stagin
 from fbops.data.merge import Holdings, Sourced, new_stretches, part_batches, widest_first
 from fbops.data.model import Part
 from fbops.data.sources import Source, find_sources, read_source
-from fbops.data.writer import write_parts
+from fbops.data.writer import book_name, write_parts
 from fbops.errors import DataError
 from fbops.spec.data import Data
 
@@ -72,7 +74,16 @@ def _stage(source: Source, staging: str, options: Data) -> _Staged:
     if faults:
         counts = (f"{name.replace('_', ' ')} {count:,}" for name, count in faults.items())
         notes[f"faults: {', '.join(counts)}"] = None
-    return parts, list(notes) if parts else ["no rows"]
+    return parts, [*notes, *_lookalikes(parts)] if parts else ["no rows"]
+
+
+def _lookalikes(parts: Sequence[Part]) -> Iterator[str]:
+    """A slip in one row's symbol or venue would split a book in two, unseen."""
+    first: dict[str, str] = {}
+    for name in dict.fromkeys(book_name(part.symbol, part.venue) for part in parts):
+        letters = re.sub(r"\x1b\[[\d;]*m|[\s.]", "", unicodedata.normalize("NFKC", name))
+        if (other := first.setdefault(letters.casefold(), name)) != name:
+            yield f"{other!r} and {name!r} look alike, but are kept as two instruments"
 
 
 def _commit(

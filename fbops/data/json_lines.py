@@ -76,7 +76,7 @@ def _rows(path: str, block: bytes, first_line: int) -> Iterator[tuple[int, dict[
         except json.JSONDecodeError as error:
             raise DataError(
                 f"{path}, line {line}, character {error.colno}: not one whole JSON object "
-                f"({error.msg})"
+                f"({error.msg}); write one object on each line"
             ) from None
         except RecursionError:
             raise DataError(f"{path}, line {line}: the JSON is nested too deeply") from None

@@ -149,7 +149,7 @@ def read_source(source: Source, options: Data) -> Iterator[Batch]:
     if source.layout == "lobster":
         return lobster.read_pair(*source.inputs)
     if source.layout == "tardis":
-        return tardis.read_pair(*source.inputs, options)
+        return tardis.read_pair(source.inputs[0], source.inputs[1], options)
     if book := open_book(source.inputs[0], source.label, options):
         return book[1]
     from fbops.data.bars import read_bars

@@ -1,7 +1,7 @@
 """A user's table, from CSV, JSON lines, Parquet or a DataFrame. Errors name file, line and column.
 
 `read_table` reads a small one whole; `open_table` streams a large one. Names of columns match in
-any letter case.
+any letter case, and with spaces for underscores.
 """
 
 import os
@@ -21,7 +21,7 @@ from fbops.data import cells
 from fbops.data.compression import first_bytes
 from fbops.data.filesystem import open_file
 from fbops.data.json_lines import json_blocks, json_names
-from fbops.data.text import Line, cell_blocks, clean, find_layout, text_blocks
+from fbops.data.text import Line, cell_blocks, clean, find_layout, folded, text_blocks
 from fbops.data.times import local_to_utc, parse_times
 from fbops.errors import DataError, suggest
 
@@ -38,12 +38,12 @@ class _Named:
         raise NotImplementedError
 
     def has(self, name: str) -> bool:
-        return name.casefold() in map(str.casefold, self.names)
+        return name in self.names or folded(name) in map(folded, self.names)
 
     def find(self, name: str) -> str:
         """The table's own spelling of `name`."""
         found = [own for own in self.names if own == name]
-        found = found or [own for own in self.names if own.casefold() == name.casefold()]
+        found = found or [own for own in self.names if folded(own) == folded(name)]
         if not found:
             raise DataError(f"{self.source}: no column {name!r}; {suggest(name, self.names)}")
         if len(found) > 1:
@@ -249,7 +249,7 @@ class _Parquet(TableFile):
     format = "Parquet"
 
     def __init__(self, path: str) -> None:
-        self.source = path
+        self.source, self._rows_read = path, 0
         with self._opened() as file:
             self._names = file.schema_arrow.names
 
@@ -259,16 +259,17 @@ class _Parquet(TableFile):
             try:
                 yield pq.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
             except (OSError, UnicodeDecodeError, pa.ArrowException) as error:
-                cause = f"the Parquet file is truncated or corrupt ({str(error).strip()})"
+                place = f" after row {self._rows_read}" if self._rows_read else ""
+                cause = f"the Parquet file is truncated or corrupt{place} ({str(error).strip()})"
                 raise DataError(f"{self.source}: {cause}") from None
 
     def _blocks(self, names: list[str], first_line: int | None) -> Iterator[Table]:
-        done = 0
+        self._rows_read = 0
         with self._opened() as file:
             for batch in file.iter_batches(_BLOCK_ROWS, columns=names, use_threads=False):
                 batch.validate(full=True)
-                yield _typed_table(self.source, batch, done)
-                done += batch.num_rows
+                yield _typed_table(self.source, batch, self._rows_read)
+                self._rows_read += batch.num_rows
 
 
 class _Frame(TableFile):

@@ -126,6 +126,11 @@ def clean(cell: str) -> str:
     return unicodedata.normalize("NFC", cell).strip().strip("\ufeff")
 
 
+def folded(name: str) -> str:
+    """What two spellings of a column's name share: `Known At` is `known_at`."""
+    return name.casefold().replace(" ", "_")
+
+
 def _lines(path: str, text: str, separator: str, first_line: int) -> Iterator[Line]:
     """Those that hold anything but a comment or a code fence."""
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
@@ -159,7 +164,7 @@ def find_layout(path: str, expect: Collection[str] = ()) -> Layout:
     if not head:
         raise DataError(f"{path}: the file is empty")
 
-    header = _find_header(head, {name.casefold() for name in expect})
+    header = _find_header(head, set(map(folded, expect)))
     if header is None:
         width = _usual([_filled_width(cells) for _, cells in head])
         first_line = next(line for line, cells in head if _filled_width(cells) == width)
@@ -201,13 +206,13 @@ def _is_data(cells: list[str], width: int) -> bool:
 
 def _find_header(head: list[Line], expect: set[str]) -> Line | None:
     def known(line: Line) -> int:
-        return len(expect.intersection(cell.casefold() for cell in line[1]))
+        return len(expect.intersection(map(folded, line[1])))
 
     def filled(line: Line) -> int:
         return sum(map(bool, line[1]))
 
     width = _usual([_filled_width(cells) for _, cells in head])
-    above = []
+    above: list[Line] = []
     for line in head[:50]:
         if not known(line) and _is_data(line[1], width) and (above or line is head[0]):
             break

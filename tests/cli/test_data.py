@@ -1,4 +1,6 @@
 import json
+import resource
+import subprocess
 import sys
 
 import pytest
@@ -54,6 +56,18 @@ def test_ingest_takes_the_reading_options(fbops, tmp_path):
     (part,) = open_dataset("out")
     assert (part.symbol, iso(part.last_ts)) == ("CL", "2024-07-01T13:30:01.000000000Z")
     assert json.loads(fbops("inspect", "out", "--json")[1])["rows"] == 2
+
+
+def test_a_write_that_fails_adds_nothing(fbops, tmp_path):
+    write_dbn(tmp_path / "a.dbn", records(500))
+    command = ["ingest", "a.dbn", "--out", "out"]
+    limited = f"import resource; resource.setrlimit({resource.RLIMIT_FSIZE}, (4096, 4096))"
+    script = f"{limited}; from fbops.cli import main; main()"
+    done = subprocess.run([sys.executable, "-Bc", script, *command], capture_output=True, text=True)
+    assert done.returncode == 1 and done.stderr.count("\n") == 1, done.stderr
+    assert "out: cannot be written, so nothing was added" in done.stderr
+    assert not [path for path in (tmp_path / "out").rglob("*") if path.is_file()]
+    assert "Added 500 rows" in fbops(*command)[1]
 
 
 def test_what_a_reader_assumed_is_shown_every_time(fbops, tmp_path):

@@ -251,6 +251,11 @@ def test_other_tools_read_a_moved_dataset_with_awkward_symbols(tmp_path, library
     assert (pd.to_datetime(table["ts_recv"], utc=True) == pd.Timestamp("2024-03-04T23:59Z")).all()
 
 
+def test_symbols_that_look_alike_are_pointed_out(tmp_path):
+    notes = ingest([frame([0, 1, 2], symbol=["AAPL", "aapl", "MSFT"])], tmp_path).notes
+    assert notes == ["DataFrame: 'AAPL' and 'aapl' look alike, but are kept as two instruments"]
+
+
 def test_format_1_opens_and_keeps_its_digests(tmp_path):
     parts = open_dataset(FORMAT_1)
     assert [(p.kind, p.symbol, p.venue, p.rows) for p in parts] == [

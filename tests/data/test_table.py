@@ -56,6 +56,7 @@ SAVED = {
     "titles": "My export,,\nExported,2024-02-01,\n\n" + CLEAN,
     "blank rows": CLEAN.replace("5\n", "5\n\n  \n,,\n", 1) + ",,\n\n",
     "footer": CLEAN + "Downloaded from example.com as of 01-14-2024,,\n",
+    "currency": CLEAN.replace("1234", "$1234").replace("-0.25", "-$0.25"),
     "header case": CLEAN.replace("ts,name,price", "TS,Name ,PRICE"),
     "repeated header": CLEAN.replace("5\n", "5\nts,name,price\n", 1),
     "json lines": pd.read_csv(io.StringIO(CLEAN)).to_json(orient="records", lines=True),

@@ -55,17 +55,18 @@ class DbnFile:
     def __init__(self, path: str) -> None:
         self.path = path
         with Content(path) as content:
-            self.version, metadata = self._read_metadata(content)
+            self.version, metadata, mappings = self._read_metadata(content)
             self._start = content.position
         self.schema: str | None = None if metadata.schema is None else str(metadata.schema)
         """None in a live capture, which may mix schemas."""
         self.holds_bars = (self.schema or "").startswith("ohlcv")
         self.format = f"Databento DBN {self.version} {self.schema or 'live capture'}"
         self._extra_bytes = 8 if metadata.ts_out else 0
+        self._instruments_seen = 0
         self._live_symbols: dict[int, str] = {}
         self._symbols: dict[int, list[tuple[int, int, str]]] = {}
         from_ids = str(metadata.stype_in) == "instrument_id"
-        for asked, intervals in self._mappings.items():
+        for asked, intervals in mappings.items():
             for interval in intervals:
                 number, name = (
                     (asked, interval["symbol"]) if from_ids else (interval["symbol"], asked)
@@ -76,7 +77,7 @@ class DbnFile:
                     )
                     self._symbols.setdefault(int(number), []).append((start, end, name))
 
-    def _read_metadata(self, content: Content) -> tuple[int, Any]:
+    def _read_metadata(self, content: Content) -> tuple[int, Any, dict[str, Any]]:
         from databento_dbn import DBNError, Metadata
 
         prelude = content.read(8)
@@ -97,11 +98,10 @@ class DbnFile:
             )
         try:
             metadata = Metadata.decode(prelude + body)
-            self._mappings = metadata.mappings
+            return version, metadata, metadata.mappings
         except (DBNError, ValueError) as error:
             cause = " ".join(str(error).split())[:200]
             raise DataError(f"{self.path}: the DBN metadata is corrupt ({cause})") from None
-        return version, metadata
 
     def records(
         self, types: Mapping[int, np.dtype[np.void]]
@@ -113,7 +113,9 @@ class DbnFile:
         with Content(self.path) as content:
             content.read(self._start)
             while True:
-                block = np.empty(len(held) + _BLOCK_BYTES, np.uint8)
+                # Each instrument in a block has a fixed cost, which a longer block spreads.
+                length = _BLOCK_BYTES * min(1 + self._instruments_seen // 128, 8)
+                block = np.empty(len(held) + length, np.uint8)
                 block[: len(held)] = held
                 if not (count := content.fill(block[len(held) :].data)):
                     break
@@ -198,7 +200,9 @@ class DbnFile:
         keys = records["instrument_id"].astype(np.int64) << 16 | records["publisher_id"]
         days = ts // DAY_NS
         for start, stop in pairwise([0, *np.flatnonzero(days[1:] != days[:-1]) + 1, len(days)]):
-            for index in split(keys[start:stop]):
+            groups = list(split(keys[start:stop]))
+            self._instruments_seen = max(self._instruments_seen, len(groups))
+            for index in groups:
                 number, publisher = divmod(int(keys[start + index[0]]), 1 << 16)
                 symbol = vendor.contract_name(self._symbol(number, int(days[start])), number)
                 yield symbol, vendor.venue_name(publisher), index + start

@@ -45,7 +45,7 @@ def quoted_prices(table: Table, name: str) -> NDArray[np.int64]:
     quoted = table.numbers(name, optional=True)
     missing, size = np.isnan(quoted), np.abs(quoted)
     table.refuse_any(size > MAX_PRICE, name, f"is beyond the largest price, {MAX_PRICE:,.0f}")
-    prices = np.rint(np.where(missing, 0, quoted) * PRICE_SCALE).astype(np.int64)
+    prices: NDArray[np.int64] = np.rint(np.where(missing, 0, quoted) * PRICE_SCALE).astype(np.int64)
     if (large := size >= _EXACT_BELOW).any():
         distinct, places = np.unique(quoted[large], return_inverse=True)
         exact = [round(Decimal(f"{price:.15g}") * PRICE_SCALE) for price in distinct]
@@ -61,10 +61,14 @@ def sizes(table: Table, name: str, priced: NDArray[np.bool_]) -> NDArray[np.floa
     return np.where(priced & (values > 0), values, 0.0)
 
 
-def check_order(
+def check_levels(
     table: Table, columns: Mapping[str, NDArray[Any]], names: Mapping[str, str]
 ) -> None:
-    """Levels run from the best price outwards, with no holes. `names` are the table's own."""
+    """Sizes have prices, and levels run from the best outwards. `names` are the table's own."""
+    for name in (name for name in columns if "_px_" in name):
+        if (unpriced := columns[name] == NO_PRICE).any():
+            sized = table.numbers(names[name.replace("px", "sz")], optional=True) > 0
+            table.refuse_any(unpriced & sized, names[name], "is no price, but it has a size")
     for side, sign in (("bid", 1), ("ask", -1)):
         level = 1
         while (name := f"{side}_px_{level:02d}") in columns:

@@ -106,8 +106,9 @@ def _levels(table: Table) -> dict[str, NDArray[Any]]:
     for place, (price, size) in enumerate(zip(table.names[::2], table.names[1::2], strict=True)):
         name = f"{('ask', 'bid')[place % 2]}_px_{place // 2:02d}"
         columns[name], names[name] = _prices(table, price), price
-        columns[name.replace("px", "sz")] = levels.sizes(table, size, columns[name] != NO_PRICE)
-    levels.check_order(table, columns, names)
+        priced, size_name = columns[name] != NO_PRICE, name.replace("px", "sz")
+        columns[size_name], names[size_name] = levels.sizes(table, size, priced), size
+    levels.check_levels(table, columns, names)
     return columns
 
 

@@ -66,7 +66,7 @@ def _only_book_rows(table: Table) -> Table:
 
 
 def _column_map(options: Data) -> dict[str, str]:
-    mapped = {}
+    mapped: dict[str, str] = {}
     for name, given in options.columns.items():
         if name in _LEVEL_FIELDS:
             owns = as_tuple(given)[:LEVELS]
@@ -140,15 +140,16 @@ class _Reader:
             price = columns[name] = self._read_prices(table, names[name])
             size = "size" if name == "price" else name.replace("px", "sz")
             columns[size] = levels.sizes(table, names[size], price != NO_PRICE)
-        if "action" in names:
-            columns["size"] *= table.choices("action", _IS_TRADE)
-        elif "size" in names:
-            unpriced = (columns["price"] == NO_PRICE) & (table.numbers(names["size"], True) > 0)
+        if "size" in names:
+            is_trade = table.choices("action", _IS_TRADE) if "action" in names else True
+            columns["size"] *= is_trade
+            sized = table.numbers(names["size"], optional=True) > 0
+            unpriced = is_trade & sized & (columns["price"] == NO_PRICE)
             table.refuse_any(unpriced, names["price"], "is no price, but the print has a size")
         if "side" in names:
             columns["side"] = table.choices(names["side"], levels.AGGRESSOR)
         if not self._is_databento:
-            levels.check_order(table, columns, names)
+            levels.check_levels(table, columns, names)
         return columns
 
     def _are_nanos(self, table: Table) -> bool | None:

@@ -97,7 +97,7 @@ def _columns(table: Table, names: dict[str, str]) -> dict[str, NDArray[Any]]:
     for name in (name for name in names if "_px_" in name):
         price, size = levels.quoted_prices(table, names[name]), name.replace("px", "sz")
         columns[name], columns[size] = price, levels.sizes(table, names[size], price != NO_PRICE)
-    levels.check_order(table, columns, names)
+    levels.check_levels(table, columns, names)
     return columns
 
 

@@ -128,6 +128,8 @@ OWN = pd.DataFrame(
         "a1": [4.40, 0.05, 123_456_789.1],
         "a2": [4.45, 0.10, np.nan],
         "q": [1.5, 2, 3],
+        "qb": [1, 0, 1],
+        "qa": [1, 1, np.nan],
         "last": [np.nan, 4.35, np.nan],
         "qty": [0, 2, np.nan],
         "taker": [None, "Sell", None],
@@ -136,8 +138,13 @@ OWN = pd.DataFrame(
 )
 COLUMNS = {
     "ts_recv": "time",
-    "bid_px": ["b1", "b2"], "ask_px": ["a1", "a2"], "bid_sz": ["q", "q"], "ask_sz": ["q", "q"],
-    "price": "last", "size": "qty", "side": "taker",
+    "bid_px": ["b1", "b2"],
+    "ask_px": ["a1", "a2"],
+    "bid_sz": ["q", "qb"],
+    "ask_sz": ["q", "qa"],
+    "price": "last",
+    "size": "qty",
+    "side": "taker",
 }
 
 
@@ -174,9 +181,10 @@ def test_a_part_read_as_a_plain_file_keeps_its_prices(tmp_path):
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"b2": [4.3, 1, -38]}, DataError, "row 2, column b2: '1' is out of order"),
+        ({"b2": [5, None, -38]}, DataError, "row 1, column b2: '5' is out of order"),
         ({"q": [1, -2, 3]}, DataError, "row 2, column q: '-2' is not a size"),
         ({"q": [1, 2, None]}, DataError, "row 3, column q: the value is missing"),
+        ({"b1": [None, 0, 0]}, DataError, "row 1, column b1: the value is missing"),
         ({"qty": [1, 2, 0]}, DataError, "row 1, column last"),
         ({"a1": [1e10, 0, 0]}, DataError, "row 1, column a1: .* beyond the largest price"),
         ({"taker": ["", "up", ""]}, DataError, "row 2, column taker: 'up' is not one of buy, sell"),
