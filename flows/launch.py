@@ -46,11 +46,11 @@ def on_the_console() -> Iterator[None]:
 
     from fbops.flows.stages import CONSOLE
 
+    _silence_console_log()
     _check_server()
     token = CONSOLE.set(console)
     try:
-        with _console_log_off():
-            yield
+        yield
     except CancelledRun as cancelled:
         raise RunError(str(cancelled)) from None
     except TerminationSignal:
@@ -63,7 +63,7 @@ def _check_server() -> None:
     from prefect import get_client
 
     try:
-        with _console_log_off(), get_client(sync_client=True) as client:
+        with get_client(sync_client=True) as client:
             failure = client.api_healthcheck()
     except (RuntimeError, ValueError) as error:
         failure = error
@@ -75,17 +75,11 @@ def _check_server() -> None:
         )
 
 
-@contextmanager
-def _console_log_off() -> Iterator[None]:
+def _silence_console_log() -> None:
+    """For good: Prefect also logs as the process exits."""
     from prefect.logging.handlers import PrefectConsoleHandler
 
-    loggers = [logging.getLogger(name) for name in ("", "prefect")]
-    handlers = [h for log in loggers for h in log.handlers if isinstance(h, PrefectConsoleHandler)]
-    levels = [handler.level for handler in handlers]
-    for handler in handlers:
-        handler.setLevel(logging.CRITICAL)
-    try:
-        yield
-    finally:
-        for handler, level in zip(handlers, levels, strict=True):
-            handler.setLevel(level)
+    for name in ("", "prefect"):
+        for handler in logging.getLogger(name).handlers:
+            if isinstance(handler, PrefectConsoleHandler):
+                handler.setLevel(logging.CRITICAL)

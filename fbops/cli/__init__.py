@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from fbops._version import __version__
-from fbops.cli import bench, data, doctor, run
+from fbops.cli import bench, data, doctor, run, select
 from fbops.errors import FbopsError
 
 app = typer.Typer(
@@ -41,6 +41,7 @@ app.command()(data.ingest)
 app.command()(run.plan)
 app.command()(run.run)
 app.command()(run.replay)
+app.command()(select.select)
 app.command()(bench.bench)
 app.command()(doctor.doctor)
 

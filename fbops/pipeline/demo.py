@@ -40,14 +40,14 @@ enter = {{ start = 0.1, stop = 0.5, count = 9 }}
 leave = {{ start = -0.1, stop = 0.1, count = 5 }}
 
 [scenarios]
-latency = ["1ms", "50ms", "250ms"]
+latency = ["1ms", "100ms", "1s"]
 taker_fee = [0.25, 1.25]
 """
 
 
 def write_demo(folder: str) -> Path:
     """Gives the spec's path. A file that is already there, and differs, is never replaced."""
-    market = synthetic_market(sessions=10, rows=24_000)
+    market = synthetic_market(sessions=10, rows=24_000, edge=0.2)
     root = Path(folder).expanduser()
     spec = _SPEC.format(market=market, session=market.session)
     files = {root / "follow.py": _STRATEGY, root / "demo.toml": spec}

@@ -3,12 +3,17 @@
 import hashlib
 import json
 import os
+from collections.abc import Iterator
+from dataclasses import is_dataclass
+from datetime import timedelta
 from typing import Any
 
+from pydantic import BaseModel, RootModel
 from pydantic_core import to_jsonable_python
 
 from fbops.errors import InputError, RunError
 from fbops.results.folder import Folder
+from fbops.spec.base import Section, format_duration, parse_duration
 from fbops.spec.load import load_spec
 from fbops.spec.model import Spec
 
@@ -59,7 +64,7 @@ def as_json(value: Any) -> Any:
 def describe(value: Any) -> Any:
     """Never a `repr`, which could hold a secret or a whole table."""
     if hasattr(value, "tolist") and getattr(value, "ndim", 2) <= 1:
-        return value.tolist()
+        return _closed_up(value.tolist())
     if isinstance(value, range):
         return list(value)
     if hasattr(value, "shape"):
@@ -73,11 +78,28 @@ def spec_entries(spec: Spec, folder: Folder) -> Manifest:
     folders = [spec.folder]
     if folder.is_local:
         folders.append(os.path.relpath(spec.folder, folder.root))
+    spec = _closed_up(spec)
     return {
         "spec": spec.model_dump(mode="json", fallback=describe),
         "spec_as_given": spec.model_dump(mode="json", fallback=describe, exclude_unset=True),
         "spec_folder": folders,
     }
+
+
+def _closed_up(value: Any) -> Any:
+    """Describe the user's objects that pydantic would otherwise write out, field by field."""
+    if isinstance(value, Section | RootModel):
+        closed = value.model_copy()
+        vars(closed).update({name: _closed_up(field) for name, field in vars(value).items()})
+        return closed
+    if isinstance(value, dict):
+        return {key: _closed_up(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_closed_up, value))
+    if isinstance(value, timedelta):
+        return format_duration(parse_duration(value))
+    opened_up = is_dataclass(value) or isinstance(value, BaseModel | Iterator)
+    return describe(value) if opened_up else value
 
 
 def stored_spec(manifest: Manifest, folder: Folder) -> Spec:

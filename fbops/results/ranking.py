@@ -85,6 +85,13 @@ def rank(run: RunReader, top: int = 10) -> Ranking:
         notes.append(
             f"{len(failed):,} of the variants met an error, and never rank; the first: {failed[0]}"
         )
+    if "orders_refused" in summary.column_names and (
+        refused := np.count_nonzero(summary["orders_refused"].fill_null(0))
+    ):
+        notes.append(
+            f"Warning: {refused:,} of the variants ran out of order slots (see orders_refused); "
+            "declare more with @fbops.strategy(orders=N)."
+        )
     return Ranking(title, ["variant", *(axis["name"] for axis in axes), *_FIGURES], rows, notes)
 
 

@@ -42,7 +42,9 @@ def test_each_version_of_dbn_runs(real_data, tmp_path):
 
 def test_the_four_encodings_give_identical_results(real_data, tmp_path):
     first, *others = (
-        run_quietly(spec_for(real_data / f"book/databento/test.dbn.{ending}", 0.01), tmp_path / ending)
+        run_quietly(
+            spec_for(real_data / f"book/databento/test.dbn.{ending}", 0.01), tmp_path / ending
+        )
         for ending in ENCODINGS
     )
     assert set(first.summary().rows) == {1_000}

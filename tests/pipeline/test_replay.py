@@ -1,6 +1,8 @@
 import shutil
+from datetime import timedelta
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
@@ -34,7 +36,7 @@ def test_chosen_windows_and_options_reach_the_engine(clean_run):
     whole, some = clean_run.replay(23), clean_run.replay(23, [4, 1], markouts=["3s"])
     expected = whole.fills[whole.fills.window.isin([1, 4])]
     assert some.fills.ts.tolist() == expected.ts.tolist()
-    assert any("3s" in str(table.schema) for table in some.tables.values())
+    assert len(some.markouts) == len(some.fills) < len(whole.markouts)
     with pytest.raises(AttributeError, match="no table 'fils'; it has fills"):
         _ = some.fils
 
@@ -63,6 +65,20 @@ def test_a_run_replays_after_its_strategy_params_and_raw_files_have_gone(own_spe
     run_quietly(own_spec, tmp_path / "run")
     shutil.rmtree(project)
     assert_fills_add_up(fbops.open(tmp_path / "run"), 73)
+
+
+def test_a_spec_of_python_values_replays_from_the_manifest(small_spec, tmp_path):
+    spec = {
+        "strategy": quote.quote,
+        "data": {"paths": small_spec.parent / "data/*.mbp-10.parquet"},
+        "instrument": {"tick": 0.25},
+        "params": {"offset": np.arange(2), "size": range(1, 3), "skew": np.float32(0.5)},
+        "scenarios": {"latency": [pd.Timedelta(1500, "ns"), timedelta(milliseconds=2)]},
+    }
+    assert run_quietly(spec, tmp_path).manifest["spec"]["scenarios"] == {
+        "latency": ["1500ns", "2ms"]
+    }
+    assert_fills_add_up(fbops.open(tmp_path), 1)
 
 
 def test_without_the_cache_the_raw_files_must_be_as_they_were(own_spec, tmp_path, monkeypatch):
