@@ -33,14 +33,14 @@ def find_pair(path: str) -> tuple[str, str] | None:
     is_messages = own[3].casefold() == "message"
     wanted = own[0][: own.start(3)] + ("orderbook" if is_messages else "message")
     wanted += own[0][own.end(3) :]
-    others = [
-        other
-        for other in filesystem.list_folder(folder or ".")
-        if (found := _NAME.match(other)) and found[0].casefold() == wanted.casefold()
-    ]
-    if not others:
-        raise DataError(f"{path}: a LOBSTER file needs its other half, {wanted}.csv, beside it")
-    other = os.path.join(folder, min(others, key=lambda n: n[len(wanted) :] != name[own.end() :]))
+    other = os.path.join(folder, wanted + name[own.end() :])
+    if not filesystem.exists(other):
+        # One half may have been saved again, with another ending.
+        found = (_NAME.match(name) for name in filesystem.list_folder(folder or "."))
+        others = [match.string for match in found if match and match[0].lower() == wanted.lower()]
+        if not others:
+            raise DataError(f"{path}: a LOBSTER file needs its other half, {wanted}.csv, beside it")
+        other = os.path.join(folder, others[0])
     return (path, other) if is_messages else (other, path)
 
 

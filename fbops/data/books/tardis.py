@@ -7,9 +7,11 @@ and goes first in a tie.
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from fbops.data.batch import Batch, Rows, as_bytes, split, take
@@ -56,8 +58,7 @@ def find_pairs(paths: Sequence[str]) -> list[tuple[str, str]]:
         if _CLOCK.encode() not in first_bytes(path, 4096).replace(b"\0", b"").lower():
             continue
         file = open_table(path, expect=KNOWN_NAMES)
-        if is_tardis(file) and (table := next(file.blocks(_IDENTITY), None)):
-            first = table.take(slice(1))
+        if is_tardis(file) and (first := _first_row(file)):
             day = first.times(_CLOCK, unit="us")[0] // DAY_NS
             key = (*first.texts("exchange"), *first.texts("symbol"), day)
             found[key][not _level_names(file)].append(path)
@@ -70,6 +71,16 @@ def find_pairs(paths: Sequence[str]) -> list[tuple[str, str]]:
             )
         pairs += list(zip(books, trades, strict=False))
     return pairs
+
+
+def _first_row(file: TableFile) -> Table | None:
+    """From the lines already seen where possible, since every run pairs all its files."""
+    for (_, header), (line, cells) in pairwise(file.head):
+        if header[: len(file.names)] == file.names and len(cells) >= len(file.names):
+            columns = {n: pa.array([cell]) for n, cell in zip(file.names, cells, strict=False)}
+            return Table(file.source, columns, np.array([line]))
+    table = next(file.blocks(_IDENTITY), None)
+    return table and table.take(slice(1))
 
 
 def read_alone(file: TableFile) -> Iterator[Batch]:
