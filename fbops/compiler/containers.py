@@ -26,6 +26,7 @@ from fbops.compiler.values import (
     Stream,
     Unusable,
     Value,
+    cells_of,
     constant,
     describe,
     integer,
@@ -228,7 +229,7 @@ class Containers:
         too_many = Refusal(f"constant tables may hold {MAX_TABLE_ITEMS:,} numbers in all")
         if max(len(rows), getattr(rows, "size", 0)) > MAX_TABLE_ITEMS:
             raise too_many
-        cells = np.array(rows, dtype=object)
+        cells = cells_of(rows)
         if len(self.words) + cells.size > MAX_TABLE_ITEMS:
             raise too_many
         numbers = [constant(cell).value for cell in cells.flat]

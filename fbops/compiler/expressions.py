@@ -4,8 +4,9 @@ import ast
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from itertools import chain
-from types import ModuleType
+from types import MethodType, ModuleType, NoneType
 
 from fbops.compiler import arithmetic
 from fbops.compiler.containers import Containers, collect, is_sequence, is_tuple
@@ -34,6 +35,7 @@ from fbops.errors import suggest
 DEBUGGING = (Const(print), Const(breakpoint))
 """These run only in stepping."""
 
+_PLAIN = (int, float, str, Enum, NoneType)
 _NAMES = {
     "Dict": "a dict", "DictComp": "a dict", "Set": "a set", "SetComp": "a set",
     "JoinedStr": "an f-string", "Starred": "`*` here", "Delete": "`del`", "ClassDef": "`class`",
@@ -92,6 +94,7 @@ class Expressions(ABC):
         for node in ast.walk(code):
             callee = self.evaluate(scope, node.func) if isinstance(node, ast.Call) else NONE
             changes = isinstance(node, ast.NamedExpr) or isinstance(callee, _Append)
+            changes |= isinstance(callee, Const) and isinstance(callee.value, MethodType)
             if changes or self.context.acts(callee) or self.as_function(callee):
                 return True
         return False
@@ -213,7 +216,10 @@ class Expressions(ABC):
     def _comparisons(self, scope: Scope, node: ast.Compare) -> Iterator[Value]:
         left = self.evaluate(scope, node.left)
         for op, operand in zip(node.ops, node.comparators, strict=True):
-            right = self.evaluate(scope, operand)
+            if isinstance(op, ast.In | ast.NotIn) and isinstance(operand, ast.Set):
+                right: Value = collect(self._spread(scope, operand.elts))
+            else:
+                right = self.evaluate(scope, operand)
             if isinstance(op, ast.Is | ast.IsNot):
                 if NONE not in (left, right):
                     raise Refusal("`is` can only compare with None; use `==`")
@@ -236,7 +242,7 @@ class Expressions(ABC):
                     hint = suggest(str(name), names)
                     raise Refusal(f"{name!r} is not one of this param's choices; {hint}")
                 left, right = index, Const(names.index(name))
-            case Const(a), Const(b) if not is_sequence(left) and not is_sequence(right):
+            case Const(a), Const(b) if isinstance(a, _PLAIN) and isinstance(b, _PLAIN):
                 return Const(bool(a == b))
         return arithmetic.compare(self.flow, "==", left, right)
 
@@ -285,6 +291,8 @@ class Expressions(ABC):
         if isinstance(callee, _Append) and len(args) == 1 and not keywords:
             self.lists.fill(callee.target, [*self.lists.iterate(callee.target), *args])
             return NONE
+        if isinstance(callee, Const) and isinstance(method := callee.value, MethodType):
+            callee, args = Const(method.__func__), [Const(method.__self__), *args]
         if function := self.as_function(callee):
             return self.inline(function, args, keywords)
         if not (isinstance(callee, Const) and callable(callee.value)):

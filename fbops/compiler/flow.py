@@ -233,9 +233,10 @@ class Flow:
         for value in values:
             if isinstance(value, Unusable):
                 return value
-        other = next(value for value in values if value != first)
+        other = describe(next(value for value in values if value != first))
+        second = "a different one" if other == describe(first) else other
         return Unusable(
-            f"is {describe(first)} on one path and {describe(other)} on another; "
+            f"is {describe(first)} on one path and {second} on another; "
             "only numbers, and tuples of them, can differ between paths"
         )
 
@@ -256,7 +257,7 @@ class Flow:
 
 
 def _tuple_items(value: Value) -> tuple[Value, ...] | None:
-    if isinstance(value, Const) and type(value.value) is tuple:
+    if isinstance(value, Const) and isinstance(value.value, tuple):
         return tuple(map(constant, value.value))
     return value.items if isinstance(value, Items) else None
 

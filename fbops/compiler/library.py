@@ -76,7 +76,7 @@ def call_builtin(
     if handler is None:
         raise Refusal(
             f"`{name}` cannot be called in a strategy; it can call Python functions written in the "
-            f"same subset, and {', '.join(known.__name__ for known in _HANDLERS)}"
+            f"same subset, and {', '.join(dict.fromkeys(each.__name__ for each in _HANDLERS))}"
         )
     try:
         inspect.signature(handler).bind(lists, *args, **keywords)
@@ -185,6 +185,14 @@ def _exp(lists: Containers, value: Value, /) -> Value:
     return result
 
 
+def _tanh(lists: Containers, value: Value, /) -> Value:
+    return lists.flow.let(f"py::tanh({real(value).code})", float)
+
+
+def _divmod(lists: Containers, a: Value, b: Value, /) -> Value:
+    return Items(tuple(arithmetic.binary(lists.flow, symbol, a, b) for symbol in ("//", "%")))
+
+
 def _copysign(lists: Containers, size: Value, sign: Value, /) -> Value:
     return lists.flow.let(f"py::copysign({real(size).code}, {real(sign).code})", float)
 
@@ -253,6 +261,8 @@ _HANDLERS: dict[Any, Callable[..., Value]] = {
     max: partial(_extreme, ">"),
     bool: lambda lists, value, /: truth(lists, value),
     len: lambda lists, value, /: Const(lists.length(value)),
+    divmod: _divmod,
+    pow: lambda lists, a, b, /: arithmetic.binary(lists.flow, "**", a, b),
     sum: _sum,
     any: lambda lists, values, /: any_true(lists, lists.iterate(values)),
     all: _all,
@@ -266,4 +276,6 @@ _HANDLERS: dict[Any, Callable[..., Value]] = {
     math.exp: _exp,
     math.log: _log,
     math.log1p: _log1p,
+    math.tanh: _tanh,
+    math.pow: lambda lists, a, b, /: arithmetic.binary(lists.flow, "**", real(a), real(b)),
 }

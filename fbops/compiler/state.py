@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fbops.compiler.api import Kind
-from fbops.compiler.values import INT_MAX, INT_MIN, Refusal, constant
+from fbops.compiler.values import INT_MAX, INT_MIN, Refusal, cells_of, constant
 from fbops.errors import suggest
 
 MAX_STATE_NUMBERS = 4096
@@ -59,7 +59,7 @@ def state_fields(state: Mapping[str, Any]) -> tuple[Field, ...]:
 def _field(name: str, initial: Any) -> Field:
     if not isinstance(name, str) or not name.isidentifier() or name.startswith("_"):
         raise Refusal(f"state: {name!r} must be a Python name with no leading underscore")
-    cells = np.array(initial, dtype=object)
+    cells = cells_of(initial)
     numbers = [constant(cell).value for cell in cells.flat]
     if not numbers or not all(isinstance(number, int | float) for number in numbers):
         raise Refusal(f"state: `{name}` must be a number, or lists of numbers of one length")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fbops.compiler.api import Domain, Kind
 
@@ -134,6 +135,14 @@ def constant(value: Any) -> Const:
         if isinstance(value, kind):
             return Const(kind(value))
     return Const(value)
+
+
+def cells_of(nested: Any) -> NDArray[np.object_]:
+    """Nested lists as a grid. Rows of different lengths stay whole, as its cells."""
+    try:
+        return np.array(nested, dtype=object)
+    except ValueError:
+        raise Refusal("these arrays have different shapes") from None
 
 
 def known_number(value: Value) -> int | float | None:

@@ -176,6 +176,7 @@ def user_code(what: str) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         theirs = [f for f in frames if not f.filename.startswith(_NOT_THE_USERS)]
+        theirs = [f for f in theirs if "site-packages" not in f.filename] or theirs
         own = [frame for frame in theirs if frame.filename == theirs[0].filename]
         place = f"{own[-1].filename}, line {own[-1].lineno}" if own else what
         raise StrategyError(f"{place}: {type(error).__name__}: {error}") from error

@@ -131,6 +131,14 @@ FB_FN f64 power(f64 base, f64 exponent) {
   return fb::pow(exponent == fb::floor(exponent) ? base : fb::abs(base), exponent);
 }
 
+FB_FN f64 tanh(f64 x) {
+  const f64 twice = 2.0 * fb::abs(x), grown = fb::exp(twice);
+  if (grown == 1.0 || twice > 40.0) return grown == 1.0 ? x : copysign(1.0, x);
+  // The quotient undoes the rounding of the exponential, which matters near zero.
+  const f64 growth = (grown - 1.0) * (twice / fb::log(grown));
+  return copysign(growth / (growth + 2.0), x);
+}
+
 FB_FN bool fits_int(f64 x) { return x >= -TWO_TO_63 && x < TWO_TO_63; }
 
 // round(x, digits), with `scale` = 10^digits: the exact product decides what looks like a tie.

@@ -29,6 +29,7 @@ INT_RESULTS = [
     "bool(x)", "i and j", "i or j", "(i < j) + (x < y)", "-(i < j)", "(i < j) & (x < y)",
     "i in (1, 2, 7)", "x not in (0.5, 1)", "math.isnan(x)", "math.isinf(x)", "math.isfinite(x)",
     "j != 0 and i % j > 1", "all(v > 0 for v in (i, x))", "any(7 // v for v in (7, i))",
+    "i in {1, j}", "sum(divmod(i, 9))",
 ]  # fmt: skip
 FLOAT_RESULTS = [
     "x + y", "x - y", "x * y", "x / y", "x // y", "x % y", "-x", "abs(x)", "i / j", "s / 3",
@@ -38,7 +39,10 @@ FLOAT_RESULTS = [
     "round(x, 2)", "round(x, 0)", "round(x, 9)", "round(m, 1)", "math.sqrt(x)", "math.fabs(i)",
     "math.copysign(x, y)", "2 ** s", "float('inf') * x", "sum([s, x, 1])",
 ]  # fmt: skip
-CLOSE_RESULTS = ["math.exp(x)", "math.log(x)", "math.log1p(x)", "math.log(i)", "x ** y", "x ** s"]
+CLOSE_RESULTS = [
+    "math.exp(x)", "math.log(x)", "math.log1p(x)", "math.log(i)", "math.tanh(x)", "x ** y",
+    "pow(x, s)", "math.pow(i, s)",
+]  # fmt: skip
 
 
 def strategy_of(expression, put):

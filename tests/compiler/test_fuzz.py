@@ -36,8 +36,8 @@ FORMS = [
     *(f"({{}} {op} {{}})" for op in ["+", "-", "*", "+", "-", "/", "//", "%", "<", ">=", "=="]),
     "({} and {})", "({} or {})", "(not {})", "(-{})", "({} if {} else {})", "({} < {} <= {})",
     "min({}, {})", "max({}, {}, {})", "abs({})", "round({})", "int({})", "math.floor({})",
-    "helper(ctx, {})", "helper(ctx, {}, v={})", "TABLE[int({}) % 9]", "items[int({}) % 3 - 1]",
-    "ctx.state.ring[round({}) % 3]",
+    "helper(ctx, {})", "helper(ctx, {}, v={})", "items[int({}) % 3 - 1]",
+    "ctx.state.ring[round({}) % 3]", "TABLE[int({}) % 8 + (ctx.j > 7)]",
 ]  # fmt: skip
 TARGETS = "a b c a b c ctx.state.level items[ctx.small%3] ctx.state.ring[k%3]"
 LOOPS = ["for k in (1, -1):", "for k in range(ctx.small):", "for k in range(ctx.j % 4, 0, -1):"]

@@ -75,6 +75,8 @@ def strategy_of(body):
         ("a = name == 'rsi'", "a feature's name"),
         ("a = ctx.features[ctx.i]", "must be a constant string"),
         ("print(ctx.send(1))", "on a line of its own"),
+        ("a = VECTOR == WORDS", "`==` is not supported"),
+        ("a = [1] if ctx.i else [2]", "a list on one path and a different one on another"),
         ("return 1", "returns nothing"),
         ("def down(n):\n    return down(n - 1) if n else 0  #\ndown(ctx.i)", "over 16 deep"),
         ("def wrong(n):\n    return n.real  #\nwrong(ctx.i)", "`.real` is not supported"),
@@ -84,7 +86,6 @@ def strategy_of(body):
         ("a = ctx.x in range(10**15)", "too large"),
         ("a = [1 for _ in range(10**15) if False]", "too large"),
         ("a = range(10**7)[ctx.i]", "1,000,000 numbers in all"),
-        ("a = 9**99**2", None),
         ("a = 10**300 * 10**300", "does not fit"),
         ("a = " + " + ".join(["ctx.x"] * 900), "nested too deeply"),
     ],
@@ -92,14 +93,15 @@ def strategy_of(body):
 )
 def test_refused_with_the_line(body, cause):
     strategy, line = strategy_of(body)
-    if cause is None:  # It overflows only if it is run, and must not be worked out now.
-        assert "integer overflow" in translate(strategy, API).describe_fault(1)
-        return
     with pytest.raises(StrategyError, match=cause) as refused:
         translate(strategy, API)
     heading, quoted = str(refused.value).split("\n")
     assert heading.startswith(f"{strategy.source.name}, line {line}: ")
     assert quoted.strip() in body
+
+
+def test_a_huge_constant_is_left_to_overflow_and_not_worked_out():
+    assert "integer overflow" in translate(strategy_of("a = 9**9**9")[0], API).describe_fault(1)
 
 
 def test_unrolling_past_the_limit_is_refused():
@@ -122,6 +124,7 @@ def test_unrolling_past_the_limit_is_refused():
         ("state={'a b': 1}", "ctx", "must be a Python name"),
         ("state={'a': 'text'}", "ctx", "must be a number"),
         ("state={'a': [[1], [1, 2]]}", "ctx", "lists of numbers of one length"),
+        ("state={'a': [np.ones((2, 2)), np.ones((2, 3))]}", "ctx", "different shapes"),
         ("state={'a': 2**63}", "ctx", "does not fit"),
         ("state={'a': [0] * 5000}", "ctx", "4,096 numbers at most"),
         ("choices={'mod': ['a']}", "ctx, *, mode", "did you mean 'mode'"),

@@ -53,6 +53,13 @@ def first_above(limit):
 def refuse():
     raise ValueError("no")
 
+class Scaler:
+    gain = 1.5
+
+    def apply(self, value):
+        return self.gain * value
+
+SCALER = Scaler()
 double = lambda value: 2 * value
 """
 BODIES = {
@@ -116,7 +123,8 @@ BODIES = {
     "helpers": """
         q, r = split(i)
         put(q), put(r), put(clamp(x)), put(clamp(i, -3, high=j)), put(double(x))
-        put(factorial(5)), put(tick(ctx) - tick(ctx) * 2), put(clamp(*split(j)))""",
+        put(SCALER.apply(x)), put(factorial(5))
+        put(tick(ctx) - tick(ctx) * 2), put(clamp(*split(j)))""",
     "inner functions": """
         def shifted(value, by=s):
             return value + by + i
