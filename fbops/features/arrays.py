@@ -14,7 +14,7 @@ from fbops.errors import SpecError
 from fbops.features import indicators
 from fbops.features.base import Setting
 from fbops.features.packing import pack
-from fbops.features.series import SeriesKind, SeriesStepper
+from fbops.features.series import SeriesKind
 from fbops.spec.sweep import sweep_values
 
 
@@ -173,7 +173,7 @@ def _apply(
     results = packed.device.xp.empty((width, packed.values.shape[1]))
     if results.size:
         setting = Setting(arguments, tuple(range(len(inputs))), tuple(range(width)))
-        stepper = SeriesStepper(kind, [setting], len(packed.offsets) - 1, packed.device)
+        stepper = kind.stepper([setting], len(packed.offsets) - 1, packed.device)
         stepper.run(packed.values, results, packed.offsets)
     return [packed.unpack(result) for result in results]
 

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from fbops.data.model import Kind
-from fbops.features.base import Arguments, Derived, default_source
+from fbops.features.base import Arguments, Derived, Setting, default_source
 from fbops.features.book import HighMid, LowMid, Mid
-from fbops.features.series import KernelArguments, SeriesKind
+from fbops.features.series import KernelArguments, Ranker, SeriesKind, SeriesStepper
+from fbops.runtime import Device
 from fbops.spec.sweep import REQUIRED, Knob
 
 
@@ -159,7 +160,10 @@ class RollingMax(_Rolling):
 
 
 class PercentileRank(_Rolling):
-    kernel = "percentile_rank"
+    words_per_value = 2
+
+    def stepper(self, settings: Sequence[Setting], series: int, device: Device) -> SeriesStepper:
+        return Ranker(self, settings, series, device)
 
 
 class Zscore(_Rolling):

@@ -1,5 +1,6 @@
-"""Launches an indicator of kernels/features/indicators.cu along many series at once."""
+"""Launches an indicator's kernel along many series at once."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
@@ -10,6 +11,7 @@ from fbops.features.base import Arguments, FeatureKind, Setting, Stepper, Steps,
 from fbops.runtime import Array, Device, Source
 
 INDICATORS = Source("features/indicators.cu")
+_RANK = Source("features/rank.cu")
 _GPU_LANES = 32
 _STATE_WORDS = 16
 _SETTING = np.dtype(
@@ -45,10 +47,22 @@ class SeriesKind(FeatureKind):
         return 8 * (_STATE_WORDS + self.kernel_arguments(arguments).ring_size)
 
     def start(self, task: Task, settings: Sequence[Setting]) -> Stepper:
-        return SeriesStepper(self, settings, len(task.windows), task.device)
+        return self.stepper(settings, len(task.windows), task.device)
+
+    def stepper(self, settings: Sequence[Setting], series: int, device: Device) -> "SeriesStepper":
+        return ThreadPerSeries(self, settings, series, device)
 
 
-class SeriesStepper:
+class SeriesStepper(ABC):
+    def advance(self, steps: Steps) -> None:
+        self.run(steps.values, steps.values, steps.offsets)
+
+    @abstractmethod
+    def run(self, inputs: Array, outputs: Array, offsets: NDArray[np.int64]) -> None:
+        """Both matrices have a row for each column, with the series end to end along it."""
+
+
+class ThreadPerSeries(SeriesStepper):
     def __init__(
         self, kind: SeriesKind, settings: Sequence[Setting], series: int, device: Device
     ) -> None:
@@ -72,11 +86,7 @@ class SeriesStepper:
         self._states = device.xp.zeros((len(settings), series, _STATE_WORDS), np.uint64)
         self._rings = device.xp.empty(series * sum(table["ring_size"].tolist()))
 
-    def advance(self, steps: Steps) -> None:
-        self.run(steps.values, steps.values, steps.offsets)
-
     def run(self, inputs: Array, outputs: Array, offsets: NDArray[np.int64]) -> None:
-        """Both matrices have a row for each column, with the series end to end along it."""
         self._device.load(INDICATORS).launch(
             self._kernel,
             self._blocks,
@@ -89,3 +99,33 @@ class SeriesStepper:
             series=self._series,
             rows=int(offsets[-1]),
         )
+
+
+class Ranker(SeriesStepper):
+    """The percentile rank, which takes a thread for each row."""
+
+    def __init__(
+        self, kind: SeriesKind, settings: Sequence[Setting], series: int, device: Device
+    ) -> None:
+        self._device = device
+        self._settings = settings
+        wholes = [kind.kernel_arguments(setting.arguments).whole for setting in settings]
+        self._least = [least for _, least, _ in wholes]
+        self._earlier = [device.xp.full((series, period), np.nan) for period, _, _ in wholes]
+
+    def run(self, inputs: Array, outputs: Array, offsets: NDArray[np.int64]) -> None:
+        module, device_offsets = self._device.load(_RANK), self._device.array(offsets, np.int64)
+        for place, setting in enumerate(self._settings):
+            earlier = self._earlier[place]
+            shared = {
+                "x": inputs[setting.inputs[0]],
+                "offsets": device_offsets,
+                "earlier": earlier,
+                "series": earlier.shape[0],
+                "period": earlier.shape[1],
+                "least": self._least[place],
+            }
+            out = outputs[setting.outputs[0]]
+            module.launch("percentile_rank", len(out), out=out, **shared)
+            self._earlier[place] = self._device.xp.empty_like(earlier)
+            module.launch("keep_last", earlier.size, out=self._earlier[place], **shared)

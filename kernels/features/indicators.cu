@@ -18,7 +18,6 @@ FB_BLOCK_KERNEL(rolling_var, SeriesArgs, LANES, 1) { run_series<RollingSpread<fa
 FB_BLOCK_KERNEL(rolling_std, SeriesArgs, LANES, 1) { run_series<RollingSpread<true>>(block, lane, lanes, args); }
 FB_BLOCK_KERNEL(rolling_min, SeriesArgs, LANES, 1) { run_series<RollingExtreme<-1>>(block, lane, lanes, args); }
 FB_BLOCK_KERNEL(rolling_max, SeriesArgs, LANES, 1) { run_series<RollingExtreme<1>>(block, lane, lanes, args); }
-FB_BLOCK_KERNEL(percentile_rank, SeriesArgs, LANES, 1) { run_series<PercentileRank>(block, lane, lanes, args); }
 FB_BLOCK_KERNEL(bollinger, SeriesArgs, LANES, 1) { run_series<Bollinger>(block, lane, lanes, args); }
 FB_BLOCK_KERNEL(zscore, SeriesArgs, LANES, 1) { run_series<Zscore>(block, lane, lanes, args); }
 FB_BLOCK_KERNEL(lag, SeriesArgs, LANES, 1) { run_series<Lagged<Against::NOTHING>>(block, lane, lanes, args); }

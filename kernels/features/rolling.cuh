@@ -94,21 +94,6 @@ template <int SIGN> struct RollingExtreme {
   static FB_FN i64 wrapped(i64 at, i64 period) { return at >= period ? at - period : at; }
 };
 
-// Equal values share their mean rank.
-struct PercentileRank {
-  static constexpr int INPUTS = 1, OUTPUTS = 1;
-  Recent recent;
-  i64 present;
-
-  FB_FN void step(const SeriesSetting& s, Ring ring, const f64* in, f64* out) {
-    const f64 x = in[0];
-    present += i64(!fb::isnan(x)) - i64(!fb::isnan(recent.push(ring, s.whole[0], x)));
-    i64 halves = 1;
-    for (i64 slot = 0; slot < recent.count; ++slot) halves += i64(ring[slot] < x) + i64(ring[slot] <= x);
-    out[0] = !fb::isnan(x) && present >= s.whole[1] ? 0.5 * f64(halves) / f64(present) : fb::nan();
-  }
-};
-
 enum class Against { NOTHING, DIFFERENCE, RATIO };
 
 // The value `period` steps ago, or this one against it.
