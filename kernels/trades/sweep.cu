@@ -1,7 +1,7 @@
 // The trades engine: one thread is one window x variant, resumed from its saved state each chunk.
 //
-// Defines: FROM_FILE (else a rule decides), OVERLAP, MAX_GAP, and REPLAY, which lists the trades and
-// the equity of a single backtest.
+// Defines: FROM_FILE (else a rule decides), RULE_FEATURES (how many it reads), OVERLAP, MAX_GAP, and
+// REPLAY, which lists the trades and the equity of a single backtest.
 #include "trades/backtest.cuh"
 #if !FROM_FILE
 #include "generated/strategy.cuh"
@@ -123,15 +123,15 @@ struct Context {
 struct Entries {
   const SweepArgs& args;
   i64 variant;
-  const f64* columns[user::FEATURES + 1];
+  const f64* columns[RULE_FEATURES + 1];
   user::Params params;
   user::State state;
 
   FB_FN Entries(const SweepArgs& args, i64 backtest, i64 variant)
       : args(args), variant(variant), params(args.params[variant]), state(args.states[backtest]) {
     FB_UNROLL
-    for (int k = 0; k < user::FEATURES; ++k) {
-      columns[k] = args.features + args.feature_columns[variant * user::FEATURES + k] * args.rows;
+    for (int k = 0; k < RULE_FEATURES; ++k) {
+      columns[k] = args.features + args.feature_columns[variant * RULE_FEATURES + k] * args.rows;
     }
   }
   FB_FN void save(i64 backtest) const {

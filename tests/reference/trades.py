@@ -197,7 +197,9 @@ class Backtest:
             trade.set_target(price + side * distance("target", "target", trade.risk))
         if wants["trail_distance"]:
             trade.trail_arm = distance("trail_arm", "trail", trade.risk)
-            trade.trail_distance = lambda peak: distance("trail_distance", "trail", trade.risk, peak)
+            trade.trail_distance = lambda peak: distance(
+                "trail_distance", "trail", trade.risk, peak
+            )
         if not trade.accepts(price):
             self.rejected += 1
             return

@@ -46,7 +46,7 @@ def all_axes(
             raise SpecError(
                 f"strategy: its param {knob.name!r} has the name of one of the engine's; rename it"
             )
-    params = param_axes(spec, (*rule_knobs, *PARAMS))
+    params = param_axes(spec, features.with_params([*rule_knobs, *PARAMS]))
     _check_params(spec, {axis.name: axis.values for axis in params}, file)
     given = features.other_scenarios(spec.scenarios)
     scenarios = sweep_axes("scenarios", given, SCENARIOS, "scenario")

@@ -47,7 +47,9 @@ def replay_tables(
     # Bars are numbered from 1. Only an entry that found no bar at all has the number 0.
     opens, closes = np.append(window.start, opens), np.append(window.start, closes)
     exit_ts = np.where(log["exits_at_open"], opens[log["exit_bar"]], closes[log["exit_bar"]])
-    entry_ts = np.where(log["reason"] == _NO_DATA, closes[log["entry_bar"]], opens[log["entry_bar"]])
+    entry_ts = np.where(
+        log["reason"] == _NO_DATA, closes[log["entry_bar"]], opens[log["entry_bar"]]
+    )
     orders = _orders(log, entry_ts, exit_ts, variant["spread"][0].as_py() / 2)
     capital = setup.spec.instrument_for(window.symbol).capital
     equity = {"ts": pa.array(closes[1:], _TIME), "equity": capital + pnl, "position": position}
@@ -85,7 +87,9 @@ def _orders(
         "fee": log["exit_fee"],
         "status": np.full(len(log), "filled"),
     }
-    both = {name: np.concatenate([entries[name], exits[name][reason <= _TIMEOUT]]) for name in exits}
+    both = {
+        name: np.concatenate([entries[name], exits[name][reason <= _TIMEOUT]]) for name in exits
+    }
     order = np.lexsort([both["sequence"], both["ts"]])
     return {name: x[order] for name, x in both.items()} | {"order_id": np.arange(len(order)) + 1}
 

@@ -42,6 +42,7 @@ class Setup:
         rule = self.rule
         defines = {
             "FROM_FILE": rule is None,
+            "RULE_FEATURES": len(rule.features) + len(rule.feature_params) if rule else 0,
             "OVERLAP": self.spec.trades.overlaps,
             "MAX_GAP": self.spec.windows.max_gap is not None,
             "REPLAY": replay,

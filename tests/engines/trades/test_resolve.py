@@ -42,7 +42,11 @@ CASES = {
         {},
         {"exit_price": 106, "r": 3, "reason": "target", "ambiguous": False},
     ),
-    "trail and the same bar": ([(100, 106, 97, 105)], TRAILING, {"exit_price": 98, "reason": "stop"}),
+    "trail and the same bar": (
+        [(100, 106, 97, 105)],
+        TRAILING,
+        {"exit_price": 98, "reason": "stop"},
+    ),
     "trail on the next bar": (
         [(100, 106, 99, 105), (105, 105, 103, 103)],
         TRAILING,

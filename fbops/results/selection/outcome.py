@@ -1,0 +1,128 @@
+"""What a selection found, as plain data and as text."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from fbops.results.ranking import Ranking
+from fbops.spec.sweep import spell
+
+SIGNIFICANT_FROM = 0.95
+CONFIDENCE = 0.95
+
+Figures = dict[str, float | None]
+
+
+@dataclass(frozen=True)
+class Fold:
+    """One choice and its test. Times are ISO 8601, UTC."""
+
+    train_start: str | None
+    train_end: str | None
+    test_start: str
+    test_end: str
+    params: dict[str, Any] | None
+    """By the columns of `variants`. None where nothing ranked, so that the test is spent flat."""
+    variants: list[int]
+    """Those of the params, one for each scenario."""
+    train_score: float | None
+    test_score: float | None
+    test_pnl: float | None
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The result of `Run.select`. Print it, or take `to_dict()`."""
+
+    name: str
+    by: str
+    across: str
+    min_trades: int
+    trials: int
+    swept: list[str]
+    """The params that have more than one value."""
+    folds: list[Fold]
+    out_of_sample: Figures
+    """The tests end to end: in their worst scenario, or the mean over the scenarios."""
+    scenarios: list[dict[str, Any]]
+    """For each, its values under `scenario`, and the figures of the tests end to end."""
+    interval: dict[str, list[float]] | None
+    """The low and high ends for the out-of-sample `pnl` and `sharpe`."""
+    in_sample: dict[str, Any]
+    """The best `params` over the whole run, their `variants`, and their figures."""
+    deflated_sharpe: float | None
+    significant: bool
+    pbo: float | None
+    pbo_blocks: int
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `fbops select --json` prints."""
+        return asdict(self)
+
+    def __str__(self) -> str:
+        return self._as_table().text()
+
+    def __repr__(self) -> str:
+        return f"<Selection of {self.name!r}: {len(self.folds)} folds, {self.trials:,} trials>"
+
+    def _repr_html_(self) -> str:
+        return self._as_table().html()
+
+    def _as_table(self) -> Ranking:
+        title = f"{self.name}: walk-forward by {self.by} over {self.trials:,} trials"
+        if len(self.scenarios) > 1:
+            title += f", by the {self.across} of {len(self.scenarios):,} scenarios"
+        scores = [f"train {self.by}", f"test {self.by}", "test pnl"]
+        header = ["test start", *(name.removesuffix("_ns") for name in self.swept), *scores]
+        rows = [
+            [
+                fold.test_start,
+                *(_param(name, fold.params) for name in self.swept),
+                *map(_number, (fold.train_score, fold.test_score, fold.test_pnl)),
+            ]
+            for fold in self.folds
+        ]
+        repeats_pnl = self.by == "pnl"
+        header, *rows = (line[: len(line) - repeats_pnl] for line in (header, *rows))
+        return Ranking(title, header, rows, self._notes())
+
+    def _notes(self) -> list[str]:
+        notes = [f"Out of sample: {self._figures(self.out_of_sample)}."]
+        if self.interval:
+            ends = (
+                f"{name} {_number(a)} to {_number(b)}" for name, (a, b) in self.interval.items()
+            )
+            notes.append(f"{CONFIDENCE:.0%} bootstrap interval: {', '.join(ends)}.")
+        if flat := sum(fold.params is None for fold in self.folds):
+            notes.append(f"No params ranked in {flat:,} of the folds, whose tests were spent flat.")
+        if self.out_of_sample["errors"]:
+            notes.append("A chosen variant met an error in its test, and counts up to there.")
+        if params := self.in_sample["params"]:
+            shown = [f"{name.removesuffix('_ns')} {_param(name, params)}" for name in self.swept]
+            best = f" ({', '.join(shown)})" if shown else ""
+            notes.append(f"Best in sample{best}: {self._figures(self.in_sample)}.")
+        verdict = "significant" if self.significant else "not significant"
+        notes.append(
+            f"Deflated Sharpe ratio: {_number(self.deflated_sharpe, '.3f')}, so the best of "
+            f"{self.trials:,} trials is {verdict} (that takes {SIGNIFICANT_FROM})."
+        )
+        notes.append(f"Probability of backtest overfitting: {_number(self.pbo)}.")
+        return notes
+
+    def _figures(self, figures: dict[str, Any]) -> str:
+        names = dict.fromkeys((self.by, "pnl", "sharpe", "max_drawdown"))
+        shown = [f"{name} {_number(figures[name])}" for name in names]
+        return ", ".join([*shown, f"trades {_number(figures['trades'], ',.0f')}"])
+
+
+def _number(value: float | None, style: str = ",.2f") -> str:
+    return "-" if value is None else format(value, style)
+
+
+def _param(name: str, params: dict[str, Any] | None) -> str:
+    if params is None:
+        return "-"
+    value = params[name]
+    is_duration = name.endswith("_ns") and isinstance(value, int) and value >= 0
+    value = spell(value, "duration" if is_duration else "str")
+    text = format(value, ".6g" if isinstance(value, float) else "")
+    return text if text.isprintable() else ascii(text)

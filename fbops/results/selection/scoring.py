@@ -1,0 +1,111 @@
+"""The metrics that selection ranks by, and the one score that a set of params gets from them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fbops.engines.metrics import Floats, ratio
+from fbops.engines.trades.ratios import trade_ratios
+from fbops.errors import InputError, suggest
+from fbops.results.selection.panel import PATH, POWERS, Panel
+
+ACROSS = ("worst", "mean")
+
+_VARIANCE_RESIDUE = 1e-12
+"""Of the mean square. A variance from sums of powers is only noise below that."""
+_TRADE_TOTALS = ("total_r", "gross_profit", "gross_loss")
+
+
+@dataclass(frozen=True)
+class Year:
+    returns: float
+    periods: float
+
+
+@dataclass(frozen=True)
+class Metric:
+    columns: tuple[str, ...]
+    value: Callable[[Panel, Year], Floats]
+    """From totals. NaN stands for null."""
+    lower_is_better: bool = False
+
+
+def sharpe_per_return(totals: Panel) -> Floats:
+    count = np.maximum(totals["count"], 1)
+    mean = totals["sum1"] / count
+    squares = totals["sum2"] - mean * totals["sum1"]
+    varies = (squares > _VARIANCE_RESIDUE * totals["sum2"]) & (count > 1)
+    return mean * np.sqrt((count - 1) / np.where(varies, squares, np.nan))
+
+
+def _sortino(totals: Panel, year: Year) -> Floats:
+    downside = np.sqrt(totals["squared_losses"] * totals["periods"])
+    return ratio(totals["pnl"], downside, np.abs(totals["pnl"])) * math.sqrt(year.periods)
+
+
+def _calmar(totals: Panel, year: Year) -> Floats:
+    profit = totals["pnl"] / np.maximum(totals["periods"], 1)
+    return ratio(profit, totals["max_drawdown"], np.abs(profit)) * year.periods
+
+
+def _total(name: str) -> Metric:
+    return Metric((name,), lambda totals, _: totals[name])
+
+
+METRICS = {
+    "sharpe": Metric(POWERS[:3], lambda t, year: sharpe_per_return(t) * math.sqrt(year.returns)),
+    "sortino": Metric(("periods", "squared_losses"), _sortino),
+    "calmar": Metric(("periods", *PATH), _calmar),
+    "omega": Metric(("gains", "losses"), lambda t, _: ratio(t["gains"], t["losses"], t["gains"])),
+    "pnl": _total("pnl"),
+    "gross_pnl": _total("gross_pnl"),
+    "max_drawdown": Metric(PATH, lambda totals, _: totals["max_drawdown"], lower_is_better=True),
+    "win_rate": Metric(("wins",), lambda totals, _: ratio(totals["wins"], totals["trades"])),
+}
+TRADES_METRICS = {
+    "expectancy_r": Metric(_TRADE_TOTALS, lambda t, _: trade_ratios(t)["expectancy_r"]),
+    "profit_factor": Metric(_TRADE_TOTALS, lambda t, _: trade_ratios(t)["profit_factor"]),
+    "total_r": _total("total_r"),
+}
+
+
+def find_metric(name: str, engine: str) -> Metric:
+    metrics = METRICS | (TRADES_METRICS if engine == "trades" else {})
+    if name not in metrics:
+        raise InputError(f"by: cannot rank this run by {name!r}; {suggest(str(name), metrics)}")
+    return metrics[name]
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """A set of params has its `scenarios` variants side by side."""
+
+    metric: Metric
+    year: Year
+    scenarios: int
+    across: str
+    min_trades: int
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (*self.metric.columns, "pnl", "trades", "errors")
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.metric.lower_is_better else 1
+
+    def by_variant(self, totals: Panel) -> Floats:
+        """Higher is better. Null is lower than any number."""
+        values = self.sign * self.metric.value(totals, self.year)
+        return np.where(np.isnan(values), -np.inf, values)
+
+    def by_params(self, totals: Panel) -> Floats:
+        """Minus infinity where any scenario has a null, an error or too few trades."""
+        ranks = (totals["errors"] == 0) & (totals["trades"] >= self.min_trades)
+        return self.over_scenarios(np.where(ranks, self.by_variant(totals), -np.inf))
+
+    def over_scenarios(self, values: Floats) -> Floats:
+        grouped = values.reshape(*values.shape[:-1], -1, self.scenarios)
+        return np.asarray(grouped.min(axis=-1) if self.across == "worst" else grouped.mean(axis=-1))
