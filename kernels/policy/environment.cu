@@ -3,16 +3,30 @@
 
 using namespace policy;
 
+#ifndef AHEAD
+#define AHEAD 4
+#endif
+
+// A GPU with few backtests has nothing else to do while a load is under way.
+FB_FN void prefetch(const void* address) {
+#if FB_GPU
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+#endif
+}
+
 // Every step at once, for the baselines and for outputs that are known for every row.
 FB_KERNEL(policy_run, PolicyArgs) {
   const Seat seat = args.seats[thread];
   Backtest backtest = args.backtests[seat.backtest];
   Environment environment(backtest, seat.backtest, args);
   const i64 end = fb::min(args.end, environment.series.rows);
+  const f64* outputs = args.outputs + seat.source;
   for (i64 step = args.begin; step < end; ++step) {
-    if (environment.advance(args.bars, step)) {
-      choose(backtest, args.outputs + seat.source + step * seat.width, seat, environment.settings);
+    if (AHEAD && step + AHEAD < end) {
+      prefetch(args.bars + environment.series.first_row + step + AHEAD);
+      if (seat.width) prefetch(outputs + (step + AHEAD) * seat.width);
     }
+    if (environment.advance(args.bars, step)) choose(backtest, outputs + step * seat.width, seat, environment.settings);
   }
   args.backtests[seat.backtest] = backtest;
 }

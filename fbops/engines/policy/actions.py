@@ -106,10 +106,11 @@ def as_outputs(answer: Any, output: Output, states: int, device: Device) -> Outp
     for place, name in enumerate(EXTRAS):
         if (extra := getattr(answer, name)) is None:
             continue
-        column = extra if isinstance(extra, int | float) else _numbers(extra, name, device).ravel()
-        if np.size(column) not in (1, states):
-            raise StrategyError(f"the policy's {name} has {len(column)} values for {states} states")
-        extras[:, place] = column
+        if not isinstance(extra, int | float):
+            extra = _numbers(extra, name, device).ravel()
+            if (count := len(extra)) not in (1, states):
+                raise StrategyError(f"the policy's {name} has {count} values for {states} states")
+        extras[:, place] = extra
     return Outputs(head, device.xp.concatenate([values, extras], axis=1), extras=True)
 
 

@@ -37,8 +37,9 @@ def _parts_of(value: Any) -> list[Any]:
     if isinstance(value, CodeType):
         return [value.co_code, value.co_consts, value.co_names]
     if isinstance(value, type | FunctionType):
-        name = [value.__module__, value.__qualname__]
-        return name if _is_library(value.__module__) else name + _definition_of(value)
+        # The user's module is not named: that of a file depends on the folder that holds it.
+        library = _is_library(value.__module__)
+        return [value.__module__, value.__qualname__] if library else _definition_of(value)
     if hasattr(value, "detach") and hasattr(value, "double"):  # PyTorch pickles addresses.
         return [value.detach().cpu().double().numpy()]
     try:

@@ -175,7 +175,7 @@ class Inputs:
             if (flow := self._spec.policy.flow)
             else None,
         }
-        bars = device.xp.full((chunk.rows, len(BAR)), np.nan).view(np.int64)
+        bars = device.xp.full((chunk.rows, BAR.itemsize // 8), np.nan).view(np.int64)
         for place, name in enumerate(BAR.names or ()):
             if (column := columns.get(name)) is not None:
                 bars[:, place] = column.view(np.int64)

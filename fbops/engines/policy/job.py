@@ -213,7 +213,8 @@ class PolicyJob(Job):
     ) -> tuple[list[Policy], Integers]:
         """One fit for each window and each distinct set of feature columns."""
         column_sets, set_of = np.unique(inputs.columns, axis=0, return_inverse=True)
-        policies, places = [], np.zeros((windows, len(column_sets)), np.int64)
+        policies: list[Policy] = []
+        places = np.zeros((windows, len(column_sets)), np.int64)
         for window, column_set, training in inputs.training_sets(read, column_sets):
             places[window, column_set] = len(policies)
             policies.append(self._policies.fit(training))

@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import json
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -55,6 +56,11 @@ class Named:
         if self._found is None:
             self._found = find_object(self.key, self.reference, self._spec(), self.content)
         return self._found
+
+    def source(self) -> bytes | None:
+        """The text of its file, which for an installed module a fingerprint would pass over."""
+        file = getattr(sys.modules.get(self.reference.rpartition(":")[0]), "__file__", None)
+        return self.content or (Path(file).read_bytes() if file and os.path.isfile(file) else None)
 
     def _spec(self) -> Spec:
         return Spec().located(self.folder)
@@ -174,11 +180,15 @@ class Policies:
         return policy
 
     def _digest(self, name: str) -> str:
+        source = self._sources[name]
+        text = source.source() if isinstance(source, Named) else None
         if self.fits:
             options = [getattr(self._section, key) for key in ("kind", *_OPTIONS)]
-            return fingerprint([_found(self._sources[name]), self._fit_options, options])
+            return fingerprint([_found(source), text, self._fit_options, options])
         policy = self.checkpoint(name)
-        content = policy.content() or fingerprint(getattr(policy, "function", None)).encode()
+        content = (
+            policy.content() or fingerprint([getattr(policy, "function", None), text]).encode()
+        )
         described = json.dumps([policy.kind, policy.options], sort_keys=True).encode()
         return hashlib.sha256(described + content).hexdigest()
 
@@ -213,7 +223,8 @@ def _sources(key: str, spec: Spec) -> dict[str, Any]:
         elif files := expand(spec.resolve(given)):
             found += [(name, file) for file in files]
         else:
-            raise SpecError(f"{key}: no file matches {spec.resolve(given)}")
+            hint = '; for a column, write kind = "given"' if given.isidentifier() else ""
+            raise SpecError(f"{key}: no file matches {spec.resolve(given)}{hint}")
     if not found:
         raise SpecError(f"{key}: the list is empty")
     if len(found) == 1:

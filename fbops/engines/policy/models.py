@@ -70,6 +70,11 @@ class Given(Policy):
     kind = "given"
 
     def __init__(self, column: str, *, output: Output = "exposure") -> None:
+        if not isinstance(column, str):
+            raise SpecError(
+                f"policy: given actions are named, not a {type(column).__name__}; "
+                "put them among the columns of the bars or in data.signals"
+            )
         self._set_options(output=output)
         self.column = column
         self.head = head_of(output, 1)
@@ -227,6 +232,8 @@ def read_file(file: File, label: str) -> tuple[str, bytes]:
     """What messages call a file, and its bytes."""
     if isinstance(file, bytes):
         return label, file
+    if not isinstance(file, str | os.PathLike):
+        raise SpecError(f"policy: {label} cannot be read from a {type(file).__name__}")
     return os.fspath(file), read_bytes(os.fspath(file))
 
 

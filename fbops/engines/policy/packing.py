@@ -61,7 +61,8 @@ class PackedNetworks:
     def __init__(self, perceptrons: Sequence[Perceptron], device: Device) -> None:
         self._device = device
         self._outputs = perceptrons[0].outputs
-        networks, layers, weights, used = [], [], [], 0
+        layers: list[tuple[int, ...]] = []
+        networks, weights, used = [], [], 0
         for net in perceptrons:
             first = len(layers)
             for dense, results in net.products():

@@ -1,6 +1,5 @@
 """A network's weights by name, from safetensors or from arrays. Nothing is ever unpickled."""
 
-import os
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from fbops.engines.policy.models import File, read_file
-from fbops.errors import DataError, SpecError
+from fbops.errors import DataError
 from fbops.runtime import get_device
 
 Weights = File | Mapping[str, Any]
@@ -33,14 +32,9 @@ class Tensors:
     def __init__(self, weights: Weights) -> None:
         if isinstance(weights, Mapping):
             self.label, found = "the weights", dict(weights)
-        elif isinstance(weights, str | os.PathLike | bytes):
+        else:
             self.label, content = read_file(weights, "the weights")
             found = self._parse(content)
-        else:
-            raise SpecError(
-                "policy: weights are a safetensors file or a dict of arrays, "
-                f"not a {type(weights).__name__}"
-            )
         self._all = {name: self._as_floats(name, values) for name, values in found.items()}
         self._taken: set[str] = set()
 
@@ -93,7 +87,7 @@ class Tensors:
 
     def _parse(self, content: bytes) -> dict[str, Any]:
         try:
-            entries = safetensors.deserialize(content)
+            entries = safetensors.deserialize(content)  # type: ignore[no-untyped-call]
         except safetensors.SafetensorError as error:
             pickled = content.startswith(_PICKLE_STARTS)
             cause = "it is a pickle or an archive, which is never loaded" if pickled else error
@@ -103,10 +97,12 @@ class Tensors:
     def _decode(self, name: str, entry: Mapping[str, Any]) -> NDArray[Any]:
         kind, data, shape = entry["dtype"], entry["data"], entry["shape"]
         if kind == "BF16":  # The upper half of a float32.
-            return (np.frombuffer(data, "<u2").astype("<u4") << 16).view("<f4").reshape(shape)
+            halves = np.frombuffer(data, "<u2").astype("<u4")
+            kind, data = "F32", (halves << 16).tobytes()
         if kind not in _STORED_TYPES:
             raise DataError(f"{self.label}: tensor {name!r} is {kind}, not floating point")
-        return np.frombuffer(data, _STORED_TYPES[kind]).reshape(shape)
+        values: NDArray[Any] = np.frombuffer(data, _STORED_TYPES[kind]).reshape(shape)
+        return values
 
     def _as_floats(self, name: str, values: Any) -> Floats32:
         if hasattr(values, "detach"):

@@ -165,33 +165,18 @@ def test_device_arrays_reach_the_policy_without_a_copy(arrays, device):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("policy", ["fused", "cupy"])
-def test_nothing_crosses_to_the_host_between_steps(policy, gpu):
-    import cupyx
-
-    from fbops.engines.policy.drivers import Drivers
-
-    class Watched(Drivers):
-        def steppers(self, frame):
-            return [watched(stepper) for stepper in super().steppers(frame)]
-
-    def watched(stepper):
-        def take_steps(begin, end):
-            before = gpu.counters.bytes_to_host
-            with cupyx.allow_synchronize(False):
-                stepper(begin, end)
-            crossed.append(gpu.counters.bytes_to_host - before)
-
-        return take_steps
-
-    crossed = []
-    model = (
-        PPO(random_weights("ppo", (7, 16))) if policy == "fused" else Function(fade, arrays="cupy")
-    )
-    with pytest.MonkeyPatch.context() as patch, gpu.counting():
-        patch.setattr("fbops.engines.policy.job.Drivers", Watched)
-        harness_for(model).tables(gpu)
-    assert crossed == [0, 0]
+@pytest.mark.parametrize("fused", [True, False], ids=["fused", "cupy"])
+def test_no_step_reads_anything_back(fused, gpu):
+    model = PPO(random_weights("ppo", (7, 16))) if fused else Function(fade, arrays="cupy")
+    counted = []
+    for count in (100, 300):
+        with gpu.counting() as counters:
+            harness_for(model, count, tape="none").tables(gpu)
+        counted.append(counters)
+    short, long = counted
+    # Only the bars' times cross, once, to be placed in their sessions.
+    assert long.bytes_to_host - short.bytes_to_host == 2 * 200 * 8
+    assert long.launches - short.launches == (0 if fused else 200)
 
 
 def test_a_torch_module_runs_in_full_precision_and_is_left_as_it_was(device):

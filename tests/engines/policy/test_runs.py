@@ -1,6 +1,6 @@
 """Whole runs: folds, specs in TOML, replay, clusters and the example."""
 
-import json
+import re
 import runpy
 import subprocess
 import sys
@@ -25,7 +25,8 @@ from tests.support.policy import (
     random_weights,
 )
 
-EXAMPLE = Path(__file__).parents[3] / "examples" / "walk_forward_policy.py"
+ROOT = Path(__file__).parents[3]
+EXAMPLE = ROOT / "examples" / "walk_forward_policy.py"
 HOUR = 60 * MINUTE
 
 
@@ -224,12 +225,14 @@ def write_project(folder, name):
 
 @pytest.mark.parametrize("name", SPEC_POLICIES)
 def test_a_run_from_a_spec_replays_after_its_policy_has_gone(name, tmp_path):
-    spec = write_project(tmp_path, name)
-    fbops.run(spec, tmp_path / "run", backend="cpu", progress=False)
-    for file in [*tmp_path.glob("*.safetensors"), *tmp_path.glob("dqn/*"), tmp_path / "mine.py"]:
-        file.unlink()
+    home = tmp_path / "project"
+    home.mkdir()
+    fbops.run(write_project(home, name), home / "run", backend="cpu", progress=False)
+    for file in [*home.glob("**/*.safetensors"), home / "mine.py"]:
+        if "run" not in file.relative_to(home).parts:
+            file.unlink()
 
-    opened = fbops.open(tmp_path / "run")
+    opened = fbops.open(home.rename(tmp_path / "moved") / "run")
     metrics, replay = opened.metrics(variants=[1]), opened.replay(1)
     assert len(metrics) == 2 and metrics.error.isna().all() and metrics.trades.min() > 3
     fills = replay.fills.assign(cash=lambda f: -f.side * f["size"] * f.price - f.fee)
@@ -271,7 +274,7 @@ def test_the_flow_on_a_gpu_cluster_gives_the_results_of_the_cpu(tmp_path, prefec
     options = ["--out", out, "--flow", "--backend", "gpu", "--memory", "3GB"]
     subprocess.run([sys.executable, "-m", "fbops", "run", spec, *options], check=True)
     on_gpu, on_cpu = fbops.open(out), fbops.run(spec, backend="cpu", progress=False)
-    assert on_gpu.manifest["backend"] == "gpu", json.dumps(on_gpu.manifest)
+    assert on_gpu.manifest["backend"] == "gpu"
     for dataset in ("metrics", "trades"):
         pd.testing.assert_frame_equal(
             on_gpu.dataset(dataset), on_cpu.dataset(dataset), check_exact=True
@@ -288,6 +291,40 @@ def test_the_example_trains_on_real_bars(real_data, tmp_path, capsys, monkeypatc
     assert "sharpe_buy_and_hold" in capsys.readouterr().out
 
 
+def test_the_manual_runs(tmp_path):
+    manual = (ROOT / "docs" / "policy.md").read_text()
+    (toml,), (code,) = (
+        re.findall(rf"```{kind}\n(.*?)```", manual, re.S) for kind in ("toml", "python")
+    )
+    (tmp_path / "checkpoints").mkdir()
+    for name in "ab":
+        weights = random_weights("dqn", (7, 8))
+        safetensors.numpy.save_file(weights, tmp_path / "checkpoints" / f"{name}.safetensors")
+    bars = synthetic_bars(22 * 288, length="5min").to_pandas()
+    bars.to_csv(tmp_path / "btc-1m.csv", index=False)
+    (tmp_path / "spec.toml").write_text(toml)
+    metrics = fbops.run(tmp_path / "spec.toml", backend="cpu", progress=False).metrics()
+    assert len(metrics) == 8 and metrics.error.isna().all()
+
+    names = {}
+    exec(code, names)
+    policy = {"model": names["policy"], "state": {"market": ["signal"]}, "tape": "trades"}
+    trades = run(bars, policy, windows={"warmup": "1d"}).dataset("trades")
+    assert {"stop", "order"} <= set(trades.reason)
+
+
+def test_given_actions_can_be_a_signal_that_is_never_seen_early():
+    known_at = pd.to_datetime([START + 2 * MINUTE, START + 5 * MINUTE + 1], utc=True)
+    signals = {"paths": [pd.DataFrame({"known_at": known_at, "act": [4, 2]})]}
+    ran = run(
+        frame_of(bars_of(100 + np.arange(10))),
+        {"model": Given("act")},
+        data={"signals": signals},
+        scenarios=FREE | {"delay": ["0s", "1min"]},
+    )
+    assert [ran.replay(variant).fills.bar.tolist() for variant in (0, 1)] == [[2, 6], [3, 7]]
+
+
 IDENTITY = {"prediction.weight": [[1.0]]}
 SCALED = {"state": {"market": ["x0"]}}
 
@@ -298,6 +335,9 @@ SCALED = {"state": {"market": ["x0"]}}
         ({}, {}, "give either `model`"),
         ({"model": stay_flat}, {"strategy": "quote"}, "takes policy.model"),
         ({"model": "nowhere/*.safetensors"}, {}, "no file matches"),
+        ({"model": "x0"}, {}, 'for a column, write kind = "given"'),
+        ({"model": np.ones(20), "kind": "given"}, {}, "put them among the columns"),
+        ({"model": np.ones(20), "kind": "dqn"}, {}, "weights cannot be read from a ndarray"),
         ({"model": IDENTITY}, {}, "policy.kind: missing"),
         ({"model": stay_flat, "atoms": 3}, {}, 'policy.atoms: a policy of kind "function" has no'),
         ({"model": Function(stay_flat), "output": "factored"}, {}, "the Function has its own"),
