@@ -34,7 +34,7 @@ class Plan:
 
     @property
     def backtests(self) -> int:
-        return len(self.windows) * self.variants.num_rows
+        return len(self.windows) * len(self.variants)
 
     @cached_property
     def window_keys(self) -> list[str]:

@@ -4,6 +4,7 @@ import json
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -160,7 +161,7 @@ def _windows_of(run: RunReader, spec: Spec, job: Job, wanted: dict[str, int]) ->
 
 def _part_from(entry: dict[str, Any]) -> Part:
     groups = tuple(RowGroup(**group) for group in entry["row_groups"])
-    return Part(**entry | {"row_groups": groups, "extra_columns": tuple(entry["extra_columns"])})
+    return replace(Part(**entry), row_groups=groups, extra_columns=tuple(entry["extra_columns"]))
 
 
 def _labelled(table: pa.Table, window: Window, place: int) -> pa.Table:

@@ -137,7 +137,7 @@ def _schedule(
 def _effort_per_row(plan: Plan) -> int:
     """Roughly, in the time that one variant of a book strategy takes over a row."""
     each_variant = 30 if plan.spec.engine == "policy" else 1
-    return plan.variants.num_rows * each_variant + 25 * (1 + len(plan.spec.features.root))
+    return len(plan.variants) * each_variant + 25 * (1 + len(plan.spec.features.root))
 
 
 def _simulate(

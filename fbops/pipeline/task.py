@@ -67,7 +67,7 @@ def pickled(job: Job) -> bytes:
     import cloudpickle
 
     data = job.spec.data.model_copy(update={"signals": None, "orders": None})
-    unread = {"strategy": None, "options": {}, "params": {}, "data": data}
+    unread: dict[str, object] = {"strategy": None, "options": {}, "params": {}, "data": data}
     light = copy.copy(job)
     vars(light)["spec"] = job.spec.model_copy(update=unread)
     try:

@@ -33,7 +33,7 @@ def adopt(ledger: Ledger, variants: pa.Table, source: RunReader) -> None:
             wanted = np.array(
                 [k in window_of and pending[window_of[k], blocks].any() for k in cells.window_keys]
             )
-            if keys := [cells.window_keys[place] for place in np.flatnonzero(wanted)]:
+            if keys := [cells.window_keys[place] for place in np.flatnonzero(wanted).tolist()]:
                 kept = Cells(keys, span.start, span.stop)
                 ledger.add(kept, pack(kept, {n: _cut(t, wanted, span) for n, t in tables.items()}))
 

@@ -1,0 +1,189 @@
+"""The pipeline on CPUs: the start of a small run, many workers, and ten times the data."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from fbops.bench.case import Bench, Case, Figure
+from fbops.bench.es_hour import FILE, INSTRUMENT, Hour
+from fbops.data.ingest import ingest_batches
+from fbops.pipeline import api
+from fbops.pipeline.clusters import cpu_cluster, usable_cores
+from fbops.pipeline.workers import submit
+
+_SMALL_SPEC = """\
+strategy = "quote"
+data.paths = ['{path}']
+instrument = {{ tick = 0.25, multiplier = 50 }}
+params.offset = [0, 1, 3]
+scenarios = {{ latency = ["1us", "250us", "5ms"], queue = ["risk_averse", "power:3"] }}
+"""
+_MOST_WORKERS = 16
+_BUDGET_BYTES = 10**9
+
+
+def _small_run(bench: Bench) -> Iterator[Figure]:
+    spec = bench.scratch / "small.toml"
+    spec.write_text(_SMALL_SPEC.format(path=bench.real_file(FILE).absolute()))
+
+    def seconds(*arguments: str, cache: str = "cache") -> float:
+        environment = os.environ | {"FBOPS_DATA_CACHE": str(bench.scratch / cache)}
+        environment.pop("PREFECT_API_URL", None)
+        started = time.perf_counter()
+        subprocess.run(
+            [sys.executable, *arguments], env=environment, capture_output=True, check=True
+        )
+        return time.perf_counter() - started
+
+    def run(cache: str = "cache") -> float:
+        out = tempfile.mkdtemp(dir=bench.scratch)
+        command = ["-m", "fbops", "run", str(spec), "--out", out, "--backend", "cpu", "--no-flow"]
+        return seconds(*command, cache=cache)
+
+    run()
+    rounds = [
+        (seconds("-c", "import pandas, pyarrow, distributed"), run(), run(f"cache-{number}"))
+        for number in range(3)
+    ]
+    imports, cached, fresh = map(statistics.median, zip(*rounds, strict=True))
+    yield Figure("import pandas, pyarrow, distributed", imports, "s")
+    yield Figure("fbops run", cached / imports, "times that", at_most=3, note=f"{cached:.2f} s")
+    yield Figure("with the CSV read afresh", fresh / imports, "times that", note=f"{fresh:.2f} s")
+
+
+def _write_window(window: int, hour: Hour, rows: int, folder: Path) -> str:
+    dataset = str(folder / f"{rows}-{window}")
+    ingest_batches(hour.batches(window, rows), dataset)
+    return dataset
+
+
+def _sweep_over(
+    bench: Bench, client: Any, windows: int, rows: int, latencies: int
+) -> dict[str, Any]:
+    """`quote` in 16 x `latencies` variants, half of them at offset 0, where it trades most."""
+    hour = Hour.read(bench)
+    written = [submit(client, _write_window, w, hour, rows, bench.scratch) for w in range(windows)]
+    return {
+        "strategy": "quote",
+        "data": {"paths": client.gather(written)},
+        "instrument": INSTRUMENT,
+        "windows": {"length": "all"},
+        "params": {"offset": [0, 1], "max_position": range(1, 9)},
+        "scenarios": {"latency": [f"{50 * (step + 1)}us" for step in range(latencies)]},
+    }
+
+
+def _timed(bench: Bench, spec: dict[str, Any], **options: Any) -> tuple[float, api.Run]:
+    out = tempfile.mkdtemp(dir=bench.scratch)
+    started = time.perf_counter()
+    run = api.run(spec, out, backend="cpu", progress=False, **options)
+    return time.perf_counter() - started, run
+
+
+def _warm_up(bench: Bench, spec: dict[str, Any], **options: Any) -> None:
+    _timed(bench, spec | {"scenarios": {}}, **options)
+
+
+def _workers(bench: Bench, rows: int = 1_000_000, latencies: int = 64) -> Iterator[Figure]:
+    workers = min(usable_cores(), _MOST_WORKERS)
+    with cpu_cluster(workers) as client:
+        spec = _sweep_over(bench, client, workers, rows, latencies)
+        _warm_up(bench, spec, client=client)
+        together, on_cluster = _timed(bench, spec, client=client)
+    with_start, _ = _timed(bench, spec, workers=workers)
+    _warm_up(bench, spec | {"data": {"paths": spec["data"]["paths"][:1]}}, workers=1)
+    alone, in_process = _timed(bench, spec, workers=1)
+    if not on_cluster.metrics().equals(in_process.metrics()):
+        raise AssertionError("the number of workers changed the results")
+    work = in_process.manifest["rows"] * in_process.manifest["variants"]
+    kernel_seconds = [
+        run.manifest["counters"]["kernel_seconds"] for run in (on_cluster, in_process)
+    ]
+    yield Figure("one worker, end to end", work / alone, "rows x variants/s", note=f"{alone:.1f} s")
+    yield Figure(f"{workers} workers, end to end", work / together, "rows x variants/s")
+    yield Figure(
+        f"1 to {workers} workers",
+        alone / together,
+        "times",
+        at_least=12 if workers == _MOST_WORKERS else None,
+        note=f"{psutil.cpu_count(logical=False)} physical cores; with all busy, the kernel "
+        f"takes {kernel_seconds[0] / kernel_seconds[1]:.2f} times as long on each",
+    )
+    yield Figure("the same, starting the cluster included", alone / with_start, "times")
+
+
+@contextmanager
+def _watching_memory(pid: int) -> Iterator[list[int]]:
+    """Yields a list that gathers samples of the process's resident bytes."""
+    process, samples, ended = psutil.Process(pid), [], threading.Event()
+
+    def watch() -> None:
+        while not ended.wait(0.005):
+            samples.append(process.memory_info().rss)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield samples
+    finally:
+        ended.set()
+        watcher.join()
+
+
+def _growth(bench: Bench, rows: int = 500_000) -> Iterator[Figure]:
+    with cpu_cluster(min(usable_cores(), 4)) as client:
+        specs = [_sweep_over(bench, client, 4, size, latencies=8) for size in (rows, 10 * rows)]
+    seconds, peaks = [], []
+    with cpu_cluster(1) as client:
+        [worker] = client.run(os.getpid).values()
+        _warm_up(bench, specs[0], client=client, memory=_BUDGET_BYTES)
+        for spec in specs:
+            with _watching_memory(worker) as samples:
+                seconds.append(_timed(bench, spec, client=client, memory=_BUDGET_BYTES)[0])
+            peaks.append(max(samples) / 1e6)
+    times = f"{seconds[0]:.1f} s, then {seconds[1]:.1f} s"
+    yield Figure(
+        "ten times the data", seconds[1] / seconds[0], "times as long", at_most=12, note=times
+    )
+    yield Figure(
+        "the worker's peak memory",
+        peaks[1],
+        "MB",
+        at_most=_BUDGET_BYTES / 1e6,
+        note=f"{peaks[0]:.0f} MB on the smaller data",
+    )
+
+
+CASES = [
+    Case(
+        "startup-cpu",
+        "cpu",
+        "`fbops run` of 18 variants of `quote` on the ES hour, as a new process with the kernel "
+        "and the data cached, beside Python importing its libraries. The median of three.",
+        _small_run,
+    ),
+    Case(
+        "workers-cpu",
+        "cpu",
+        "`quote`, 1,024 variants, on the ES hour tiled into a window of 1M rows for each worker. "
+        "Parquet in to results written: one process, then a warm LocalCluster of up to 16.",
+        _workers,
+    ),
+    Case(
+        "growth-cpu",
+        "cpu",
+        "`quote`, 128 variants, on the ES hour tiled into 4 windows of 500,000 rows and then of "
+        "5M, on one warm worker with a budget of 1 GB. Its memory is sampled every 5 ms.",
+        _growth,
+    ),
+]
