@@ -1,4 +1,4 @@
-"""The pipeline on CPUs: the start of a small run, many workers, and ten times the data."""
+"""The pipeline: the start of a small run, many workers, ten times the data, and memory."""
 
 import os
 import statistics
@@ -19,7 +19,8 @@ from fbops.bench.es_hour import FILE, INSTRUMENT, Hour
 from fbops.data.ingest import ingest_batches
 from fbops.pipeline import api
 from fbops.pipeline.clusters import cpu_cluster, usable_cores
-from fbops.pipeline.workers import submit
+from fbops.pipeline.settings import Settings
+from fbops.pipeline.workers import Workers, submit
 
 _SMALL_SPEC = """\
 strategy = "quote"
@@ -86,7 +87,7 @@ def _sweep_over(
 def _timed(bench: Bench, spec: dict[str, Any], **options: Any) -> tuple[float, api.Run]:
     out = tempfile.mkdtemp(dir=bench.scratch)
     started = time.perf_counter()
-    run = api.run(spec, out, backend="cpu", progress=False, **options)
+    run = api.run(spec, out, backend=bench.device.name, progress=False, **options)
     return time.perf_counter() - started, run
 
 
@@ -164,6 +165,25 @@ def _growth(bench: Bench, rows: int = 500_000) -> Iterator[Figure]:
     )
 
 
+def _device_memory(bench: Bench, rows: int = 10_000_000) -> Iterator[Figure]:
+    from distributed.diagnostics import nvml
+
+    with cpu_cluster(min(usable_cores(), _MOST_WORKERS)) as client:
+        spec = _sweep_over(bench, client, 32, rows, latencies=256)
+    before = nvml.real_time()["memory-used"]
+    with Workers(Settings("gpu", workers=1)) as workers:
+        client = workers.client_for(workers.capacity(work=0))
+        seconds, run = _timed(bench, spec, client=client)
+        # The pool has one size from start to end, so the last reading is also the largest.
+        taken = nvml.real_time()["memory-used"] - before
+    [attempt], counters = run.manifest["attempts"], run.manifest["counters"]
+    yield Figure("the worker's device memory, pool included", taken / 1e9, "GB", at_most=16)
+    note = f"{attempt['tasks']} tasks, {attempt['retries']} retries"
+    yield Figure("most of the pool in use", counters["pool_peak_bytes"] / 1e9, "GB", note=note)
+    note = f"kernels {counters['kernel_seconds']:.1f} s, reading {counters['read_seconds']:.1f} s"
+    yield Figure("the run", seconds, "s", note=note)
+
+
 CASES = [
     Case(
         "startup-cpu",
@@ -185,5 +205,12 @@ CASES = [
         "`quote`, 128 variants, on the ES hour tiled into 4 windows of 500,000 rows and then of "
         "5M, on one warm worker with a budget of 1 GB. Its memory is sampled every 5 ms.",
         _growth,
+    ),
+    Case(
+        "memory-gpu",
+        "gpu",
+        "`quote`, 4,096 variants, on the ES hour tiled into 32 windows of 10M rows, on a "
+        "LocalCUDACluster with the default budget. Memory is as the driver's NVML reports it.",
+        _device_memory,
     ),
 ]

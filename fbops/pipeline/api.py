@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from fbops.data.ingest import Ingested
+    from fbops.results.selection import Selection
 
 Location = str | os.PathLike[str]
 
@@ -105,7 +106,7 @@ class Run:
         spec = self._live_spec
         return replay(self._reader, variant, chosen, spec=spec, backend=backend, **options)
 
-    def select(self, train: int | str, test: int | str, **options: Any) -> Any:
+    def select(self, train: int | str, test: int | str, **options: Any) -> "Selection":
         """Walk forward: choose params on `train` windows, and judge them on the next `test`."""
         from fbops.results.selection import select
 

@@ -10,7 +10,7 @@ from fbops.errors import InputError
 from fbops.runtime.backend import requested_backend
 from fbops.runtime.cache import cache_root
 
-_LEAST_MEMORY = {"cpu": 500 * 10**6, "gpu": 3 * 10**9}
+_LEAST_MEMORY = {"cpu": 10**9, "gpu": 3 * 10**9}
 _DEFAULT_MEMORY = {"cpu": 2 * 10**9, "gpu": 16 * 10**9}
 
 
