@@ -111,7 +111,7 @@ BOOK_SERIES = {
 """What every book has by name, unless the spec gives the name to something else."""
 
 
-def _units(task: Task) -> Array:
+def book_units(task: Task) -> Array:
     units = [(round((each.tick or 1) * PRICE_SCALE), each.lot) for each in task.instruments]
     return task.device.array(units, np.float64)
 
@@ -121,7 +121,7 @@ class _MeasureStepper:
         self._kernel = kernel
         self._device = task.device
         self._settings = settings
-        self._units = _units(task)
+        self._units = book_units(task)
         self._names = level_columns(max(_levels(setting.arguments) for setting in settings))
         shape = (len(self._names) // 2, len(task.windows))
         self._last_prices = task.device.xp.zeros(shape, np.int64)
@@ -165,7 +165,7 @@ class _PrintStepper:
     def __init__(self, task: Task, settings: Sequence[Setting]) -> None:
         self._device = task.device
         self._settings = settings
-        self._units = _units(task)
+        self._units = book_units(task)
 
     def advance(self, steps: Steps) -> None:
         for setting in self._settings:

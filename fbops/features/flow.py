@@ -15,7 +15,7 @@ _VOLUMES = ("buy_volume", "sell_volume")
 
 
 class OrderFlowImbalance(SeriesKind):
-    kernel = "rolling_sum"
+    struct = "RollingSum"
 
     def knobs(self) -> Sequence[Knob]:
         return (period_knob(1), levels_knob(1))
@@ -36,7 +36,7 @@ class OrderFlowImbalance(SeriesKind):
 
 
 class TradeImbalance(SeriesKind):
-    kernel = "trade_imbalance"
+    struct = "TradeImbalance"
 
     def knobs(self) -> Sequence[Knob]:
         return (period_knob(),)
@@ -49,7 +49,7 @@ class TradeImbalance(SeriesKind):
 
 
 class Vpin(SeriesKind):
-    kernel = "vpin"
+    struct = "Vpin"
 
     def knobs(self) -> Sequence[Knob]:
         return (Knob("bucket", "float"), period_knob(50))
@@ -67,7 +67,7 @@ class Vpin(SeriesKind):
 
 
 class KyleLambda(SeriesKind):
-    kernel = "kyle_lambda"
+    struct = "KyleLambda"
 
     # A print's row shows the book from before it, so row by row no volume would move the price.
     every: Duration | None = 10**9

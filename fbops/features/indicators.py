@@ -23,7 +23,7 @@ class _OfOneSeries(SeriesKind):
 
 
 class Ewm(_OfOneSeries):
-    kernel = "ewm"
+    struct = "Ewm"
 
     def knobs(self) -> Sequence[Knob]:
         return (Knob("alpha", "float", 0.1), Knob("min_periods", "int", 0, minimum=0))
@@ -38,27 +38,34 @@ class Ewm(_OfOneSeries):
         return KernelArguments((arguments["min_periods"],), (alpha,))
 
 
-class _Smoothed(_OfOneSeries):
-    default_period: ClassVar[Any] = REQUIRED
+def _exponential(*periods: int) -> KernelArguments:
+    return KernelArguments(periods, tuple(2 / (period + 1) for period in periods))
+
+
+class Ema(_OfOneSeries):
+    struct = "Ema"
 
     def knobs(self) -> Sequence[Knob]:
-        return (period_knob(self.default_period),)
+        return (period_knob(),)
 
     def kernel_arguments(self, arguments: Arguments) -> KernelArguments:
-        return KernelArguments((arguments["period"],))
+        return _exponential(arguments["period"])
 
 
-class Ema(_Smoothed):
-    kernel = "ema"
+class _Wilder(SeriesKind):
+    def knobs(self) -> Sequence[Knob]:
+        return (period_knob(14),)
+
+    def kernel_arguments(self, arguments: Arguments) -> KernelArguments:
+        return KernelArguments((arguments["period"],), (1 / arguments["period"],))
 
 
-class Rsi(_Smoothed):
-    kernel = "rsi"
-    default_period = 14
+class Rsi(_Wilder, _OfOneSeries):
+    struct = "Rsi"
 
 
 class Macd(_OfOneSeries):
-    kernel = "macd"
+    struct = "Macd"
 
     def knobs(self) -> Sequence[Knob]:
         return (period_knob(12, "fast"), period_knob(26, "slow"), period_knob(9, "signal"))
@@ -67,11 +74,11 @@ class Macd(_OfOneSeries):
         return ("", "signal", "histogram")
 
     def kernel_arguments(self, arguments: Arguments) -> KernelArguments:
-        return KernelArguments((arguments["fast"], arguments["slow"], arguments["signal"]))
+        return _exponential(arguments["fast"], arguments["slow"], arguments["signal"])
 
 
 class Cusum(_OfOneSeries):
-    kernel = "cusum"
+    struct = "Cusum"
 
     def knobs(self) -> Sequence[Knob]:
         return (Knob("threshold", "float", minimum=0), Knob("drift", "float", 0.0, minimum=0))
@@ -83,27 +90,21 @@ class Cusum(_OfOneSeries):
         return KernelArguments(real=(arguments["threshold"], arguments["drift"]))
 
 
-class _OfBars(SeriesKind):
+class _OfBars(_Wilder):
     """On books the bars are those of the mid: one for each tick of the clock, or each row."""
-
-    def knobs(self) -> Sequence[Knob]:
-        return (period_knob(14),)
 
     def inputs(self, data: Kind, arguments: Arguments) -> Sequence[str | Derived]:
         if data == "bars":
             return ("high", "low", "close")
         return tuple(Derived(kind, {}) for kind in (HighMid(), LowMid(), Mid()))
 
-    def kernel_arguments(self, arguments: Arguments) -> KernelArguments:
-        return KernelArguments((arguments["period"],))
-
 
 class Atr(_OfBars):
-    kernel = "atr"
+    struct = "Atr"
 
 
 class Adx(_OfBars):
-    kernel = "adx"
+    struct = "Adx"
 
     def outputs(self) -> Sequence[str]:
         return ("", "plus", "minus")
@@ -132,30 +133,30 @@ class _Rolling(_OfOneSeries):
 
 
 class RollingSum(_Rolling):
-    kernel = "rolling_sum"
+    struct = "RollingSum"
 
 
 class RollingMean(_Rolling):
-    kernel = "rolling_mean"
+    struct = "RollingMean"
 
 
 class RollingVar(_Rolling):
-    kernel = "rolling_var"
+    struct = "RollingVar"
     default_ddof = 1
 
 
 class RollingStd(_Rolling):
-    kernel = "rolling_std"
+    struct = "RollingStd"
     default_ddof = 1
 
 
 class RollingMin(_Rolling):
-    kernel = "rolling_min"
+    struct = "RollingMin"
     words_per_value = 2
 
 
 class RollingMax(_Rolling):
-    kernel = "rolling_max"
+    struct = "RollingMax"
     words_per_value = 2
 
 
@@ -167,12 +168,12 @@ class PercentileRank(_Rolling):
 
 
 class Zscore(_Rolling):
-    kernel = "zscore"
+    struct = "Zscore"
     default_ddof = 1
 
 
 class Bollinger(_Rolling):
-    kernel = "bollinger"
+    struct = "Bollinger"
     default_period = 20
     default_ddof = 0
 
@@ -192,12 +193,12 @@ class _Lagged(_OfOneSeries):
 
 
 class Lag(_Lagged):
-    kernel = "lag"
+    struct = "Lag"
 
 
 class Change(_Lagged):
-    kernel = "change"
+    struct = "Change"
 
 
 class Returns(_Lagged):
-    kernel = "returns"
+    struct = "Returns"

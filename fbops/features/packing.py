@@ -46,8 +46,8 @@ def pack(where: str, inputs: Mapping[str, Any], lengths: Any) -> Packed:
     def unpack(result: Array) -> Any:
         if isinstance(shape, list):
             spans = zip(template, offsets[:-1].tolist(), offsets[1:].tolist(), strict=True)
-            return [_labelled(like, result[start:stop], device) for like, start, stop in spans]
-        return _labelled(template, result.reshape(shape[::-1]).T, device)
+            return [labelled(like, result[start:stop], device) for like, start, stop in spans]
+        return labelled(template, result.reshape(shape[::-1]).T, device)
 
     values = flats[0][None] if len(flats) == 1 else device.xp.stack(flats)
     return Packed(device, values, offsets, unpack)
@@ -74,7 +74,7 @@ def _floats(where: str, x: Any, device: Device, dimensions: Sequence[int]) -> Ar
     if wrong := [dtype for dtype in dtypes if getattr(dtype, "kind", "f") in "mMc"]:
         raise DataError(f"{where} must hold real numbers, not {wrong[0]}")
     try:
-        if _library(x) == "pandas":
+        if library_of(x) == "pandas":
             x = x.to_numpy(np.float64, na_value=np.nan)
         elif isinstance(x, np.ma.MaskedArray):
             x = np.ma.filled(x.astype(np.float64), np.nan)
@@ -97,19 +97,19 @@ def _checked_lengths(where: str, lengths: Any, rows: int) -> NDArray[np.int64]:
     counts = device.host(device.array(lengths))
     if counts.ndim != 1 or (counts.size and counts.dtype.kind not in "iu") or (counts < 0).any():
         raise DataError(f"{where}: lengths must be whole numbers, none below zero")
-    if (total := sum(counts.tolist())) != rows:
+    if (total := int(counts.sum(dtype=np.float64))) != rows:
         raise DataError(f"{where}: lengths add up to {total:,}, and there are {rows:,} values")
     return counts.astype(np.int64)
 
 
-def _library(x: Any) -> str:
+def library_of(x: Any) -> str:
     """That of its class or a base class, for pandas and cuDF."""
     homes = {base.__module__.partition(".")[0] for base in type(x).__mro__}
     return next((name for name in ("cudf", "pandas") if name in homes), "")
 
 
-def _labelled(like: Any, values: Array, device: Device) -> Any:
-    library = _library(like) if hasattr(like, "iloc") else ""
+def labelled(like: Any, values: Array, device: Device) -> Any:
+    library = library_of(like) if hasattr(like, "iloc") else ""
     if library == "pandas":
         import pandas as pd
 

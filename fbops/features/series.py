@@ -10,16 +10,17 @@ from numpy.typing import NDArray
 from fbops.features.base import Arguments, FeatureKind, Setting, Stepper, Steps, Task
 from fbops.runtime import Array, Device, Source
 
-INDICATORS = Source("features/indicators.cu")
 _RANK = Source("features/rank.cu")
 _GPU_LANES = 32
 _STATE_WORDS = 16
+_GPU_SCRATCH_WORDS = 2816
+"""What the largest tiles leave of the 48 KiB of shared memory that any GPU gives a block."""
 _SETTING = np.dtype(
     [
         ("input", np.int64, 3),
         ("output", np.int64, 3),
         ("whole", np.int64, 3),
-        ("real", np.float64, 2),
+        ("real", np.float64, 3),
         ("ring_start", np.int64),
         ("ring_size", np.int64),
     ]
@@ -38,7 +39,12 @@ class KernelArguments(NamedTuple):
 class SeriesKind(FeatureKind):
     """A kind that is one indicator's kernel."""
 
-    kernel: ClassVar[str]
+    struct: ClassVar[str]
+    """Its name in kernels/features."""
+
+    @classmethod
+    def kernel_source(cls) -> Source:
+        return Source("features/indicators.cu", defines={"INDICATOR": cls.struct})
 
     def kernel_arguments(self, arguments: Arguments) -> KernelArguments:
         raise NotImplementedError
@@ -78,18 +84,23 @@ class ThreadPerSeries(SeriesStepper):
                 table[field][place, : len(values)] = values
             table["ring_size"][place] = given.ring_size
         table["ring_start"] = np.cumsum(table["ring_size"]) - table["ring_size"]
-        self._kernel = kind.kernel
+        self._module = device.load(kind.kernel_source())
         self._device = device
         self._series = series
-        self._blocks = len(settings) * -(-series // (_GPU_LANES if device.name == "gpu" else 1))
+        lanes, room = (_GPU_LANES, _GPU_SCRATCH_WORDS) if device.name == "gpu" else (1, 0)
+        self._blocks = len(settings) * -(-series // lanes)
+        block_rings = table["ring_size"] * min(series, lanes)
+        self._scratch_words = int(block_rings[block_rings <= room].max(initial=0))
         self._settings = device.array(table)
         self._states = device.xp.zeros((len(settings), series, _STATE_WORDS), np.uint64)
         self._rings = device.xp.empty(series * sum(table["ring_size"].tolist()))
 
     def run(self, inputs: Array, outputs: Array, offsets: NDArray[np.int64]) -> None:
-        self._device.load(INDICATORS).launch(
-            self._kernel,
+        self._module.launch(
+            "indicator",
             self._blocks,
+            _GPU_LANES,
+            8 * self._scratch_words,
             settings=self._settings,
             inputs=inputs,
             outputs=outputs,
@@ -98,6 +109,7 @@ class ThreadPerSeries(SeriesStepper):
             rings=self._rings,
             series=self._series,
             rows=int(offsets[-1]),
+            scratch_words=self._scratch_words,
         )
 
 

@@ -109,4 +109,14 @@ template <Against HOW> struct Lagged {
   }
 };
 
+using RollingSum = RollingTotal<false>;
+using RollingMean = RollingTotal<true>;
+using RollingVar = RollingSpread<false>;
+using RollingStd = RollingSpread<true>;
+using RollingMin = RollingExtreme<-1>;
+using RollingMax = RollingExtreme<1>;
+using Lag = Lagged<Against::NOTHING>;
+using Change = Lagged<Against::DIFFERENCE>;
+using Returns = Lagged<Against::RATIO>;
+
 }  // namespace features

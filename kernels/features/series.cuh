@@ -14,7 +14,7 @@ constexpr int STATE_WORDS = 16;
 struct SeriesSetting {
   i64 input[3], output[3];  // rows of the matrices
   i64 whole[3];             // the indicator's own arguments
-  f64 real[2];
+  f64 real[3];
   i64 ring_start, ring_size;  // in words, for one series
 };
 
@@ -35,28 +35,59 @@ struct SeriesArgs {
   const i64* offsets;
   u64* states;
   f64* rings;
-  i64 series, rows;
+  i64 series, rows, scratch_words;
 };
 
 namespace features {
 
-template <class Indicator>
-FB_FN void take_step(Indicator& indicator, const SeriesSetting& setting, Ring ring, f64* in, f64* out) {
-  FB_UNROLL
-  for (int k = 0; k < Indicator::INPUTS; ++k) in[k] = fb::isfinite(in[k]) ? in[k] : fb::nan();
-  indicator.step(setting, ring, in, out);
-  FB_UNROLL
-  for (int k = 0; k < Indicator::OUTPUTS; ++k) out[k] = fb::canonical(out[k]);
-}
+FB_FN f64 finite_or_nan(f64 x) { return fb::isfinite(x) ? x : fb::nan(); }
 
 #if FB_GPU
+#ifndef STEPS_UNROLLED
+#define STEPS_UNROLLED 4
+#endif
+constexpr int BATCH = 16, UNROLLED = STEPS_UNROLLED;
+using Tile = f64[LANES][LANES + 1];
+
+// The lanes move neighbouring rows of one series at a time, from row `done` on. All of a batch's
+// reads are under way before the first is needed.
+FB_FN void load_tile(Tile& tile, const f64* column, const i64* starts, int members, i64 done, int lane) {
+  FB_NO_UNROLL
+  for (int batch = 0; batch < members; batch += BATCH) {
+    f64 values[BATCH];
+    FB_UNROLL
+    for (int j = 0; j < BATCH; ++j) {
+      const i64 row = starts[batch + j] + done + lane;
+      values[j] = row < starts[batch + j + 1] ? column[row] : 0.0;
+    }
+    FB_UNROLL
+    for (int j = 0; j < BATCH; ++j) tile[batch + j][lane] = finite_or_nan(values[j]);
+  }
+}
+
+FB_FN void store_tile(const Tile& tile, f64* column, const i64* starts, int members, i64 done, int lane) {
+  FB_NO_UNROLL
+  for (int batch = 0; batch < members; batch += BATCH) {
+    f64 values[BATCH];
+    i64 bounds[BATCH + 1];
+    FB_UNROLL
+    for (int j = 0; j <= BATCH; ++j) bounds[j] = starts[batch + j];
+    FB_UNROLL
+    for (int j = 0; j < BATCH; ++j) values[j] = fb::canonical(tile[batch + j][lane]);
+    FB_UNROLL
+    for (int j = 0; j < BATCH; ++j) {
+      if (bounds[j] + done + lane < bounds[j + 1]) column[bounds[j] + done + lane] = values[j];
+    }
+  }
+}
+
 // Neighbouring threads work on series that lie far apart. So the warp copies 32 rows of each series
 // to shared memory together, each thread steps through its own, and the warp copies the results out.
 template <class Indicator>
 FB_FN void walk(Indicator& indicator, const SeriesSetting& setting, Ring ring, i64 first, int members,
                 int lane, const SeriesArgs& args) {
-  constexpr int IN = Indicator::INPUTS, OUT = Indicator::OUTPUTS, BATCH = 16;
-  FB_SHARED f64 tile[IN > OUT ? IN : OUT][LANES][LANES + 1];
+  constexpr int IN = Indicator::INPUTS, OUT = Indicator::OUTPUTS;
+  FB_SHARED Tile tiles[IN > OUT ? IN : OUT];
   FB_SHARED i64 starts[LANES + 1];
   starts[lane] = args.offsets[first + fb::min(lane, members)];
   starts[LANES] = args.offsets[first + members];
@@ -70,38 +101,29 @@ FB_FN void walk(Indicator& indicator, const SeriesSetting& setting, Ring ring, i
   for (i64 done = 0; done < longest; done += LANES) {
     FB_UNROLL
     for (int k = 0; k < IN; ++k) {
-      const f64* column = args.inputs + setting.input[k] * args.rows;
-      FB_NO_UNROLL
-      for (int batch = 0; batch < members; batch += BATCH) {
-        f64 loaded[BATCH];  // All of a batch's loads are under way before the first is needed.
-        FB_UNROLL
-        for (int j = 0; j < BATCH; ++j) {
-          const i64 row = starts[batch + j] + done + lane;
-          loaded[j] = row < starts[batch + j + 1] ? column[row] : 0.0;
-        }
-        FB_UNROLL
-        for (int j = 0; j < BATCH; ++j) tile[k][batch + j][lane] = loaded[j];
-      }
+      load_tile(tiles[k], args.inputs + setting.input[k] * args.rows, starts, members, done, lane);
     }
     fb::sync();
     const int count = int(fb::min(fb::max(length - done, i64(0)), i64(LANES)));
-    FB_NO_UNROLL
+    f64 next[IN];  // Read a step ahead: a lone warp has nothing else to do while it waits.
+    FB_UNROLL
+    for (int k = 0; k < IN; ++k) next[k] = tiles[k][lane][0];
+#pragma unroll UNROLLED
     for (int at = 0; at < count; ++at) {
       f64 in[IN], out[OUT];
       FB_UNROLL
-      for (int k = 0; k < IN; ++k) in[k] = tile[k][lane][at];
-      take_step(indicator, setting, ring, in, out);
+      for (int k = 0; k < IN; ++k) {
+        in[k] = next[k];
+        next[k] = tiles[k][lane][at + 1];
+      }
+      indicator.step(setting, ring, in, out);
       FB_UNROLL
-      for (int k = 0; k < OUT; ++k) tile[k][lane][at] = out[k];
+      for (int k = 0; k < OUT; ++k) tiles[k][lane][at] = out[k];
     }
     fb::sync();
-    for (int member = 0; member < members; ++member) {
-      const i64 row = starts[member] + done + lane;
-      if (row >= starts[member + 1]) continue;
-      FB_UNROLL
-      for (int k = 0; k < OUT; ++k) {
-        args.outputs[setting.output[k] * args.rows + row] = tile[k][member][lane];
-      }
+    FB_UNROLL
+    for (int k = 0; k < OUT; ++k) {
+      store_tile(tiles[k], args.outputs + setting.output[k] * args.rows, starts, members, done, lane);
     }
     fb::sync();
   }
@@ -110,27 +132,38 @@ FB_FN void walk(Indicator& indicator, const SeriesSetting& setting, Ring ring, i
 template <class Indicator>
 FB_FN void walk(Indicator& indicator, const SeriesSetting& setting, Ring ring, i64 first, int, int,
                 const SeriesArgs& args) {
+  constexpr int IN = Indicator::INPUTS, OUT = Indicator::OUTPUTS;
   const i64 stop = args.offsets[first + 1];
   for (i64 row = args.offsets[first]; row < stop; ++row) {
-    f64 in[Indicator::INPUTS], out[Indicator::OUTPUTS];
-    for (int k = 0; k < Indicator::INPUTS; ++k) in[k] = args.inputs[setting.input[k] * args.rows + row];
-    take_step(indicator, setting, ring, in, out);
-    for (int k = 0; k < Indicator::OUTPUTS; ++k) args.outputs[setting.output[k] * args.rows + row] = out[k];
+    f64 in[IN], out[OUT];
+    for (int k = 0; k < IN; ++k) in[k] = finite_or_nan(args.inputs[setting.input[k] * args.rows + row]);
+    indicator.step(setting, ring, in, out);
+    for (int k = 0; k < OUT; ++k) args.outputs[setting.output[k] * args.rows + row] = fb::canonical(out[k]);
   }
 }
 #endif
 
-// A block takes one setting along as many series as it has lanes.
-template <class Indicator> FB_FN void run_series(i64 block, int lane, int lanes, const SeriesArgs& args) {
+FB_FN void copy_words(f64* to, const f64* from, i64 count, int lane, int lanes) {
+  for (i64 at = lane; at < count; at += lanes) to[at] = from[at];
+}
+
+// A block takes one setting along as many series as it has lanes. Their rings move to `scratch`
+// for the launch if they fit.
+template <class Indicator>
+FB_FN void run_series(i64 block, int lane, int lanes, f64* scratch, const SeriesArgs& args) {
   static_assert(sizeof(Indicator) <= 8 * STATE_WORDS, "the state does not fit");
   const i64 groups = (args.series + lanes - 1) / lanes;
   const i64 which = block / groups, first = block % groups * lanes;
   const int members = int(fb::min(args.series - first, i64(lanes)));
   const SeriesSetting setting = args.settings[which];
-  const Ring ring{args.rings + setting.ring_start * args.series + setting.ring_size * first + lane, members};
+  f64* const rings = args.rings + setting.ring_start * args.series + setting.ring_size * first;
+  const i64 moved = setting.ring_size * members <= args.scratch_words ? setting.ring_size * members : 0;
   u64* const saved = args.states + (which * args.series + first + fb::min(lane, members - 1)) * STATE_WORDS;
+
   Indicator indicator = *reinterpret_cast<const Indicator*>(saved);
-  walk(indicator, setting, ring, first, members, lane, args);
+  copy_words(scratch, rings, moved, lane, lanes);
+  walk(indicator, setting, Ring{(moved ? scratch : rings) + lane, members}, first, members, lane, args);
+  copy_words(rings, scratch, moved, lane, lanes);
   if (lane < members) *reinterpret_cast<Indicator*>(saved) = indicator;
 }
 

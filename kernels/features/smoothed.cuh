@@ -1,5 +1,5 @@
 // Indicators that smooth recursively. A step with a missing input changes nothing, and repeats the
-// last result. whole = {period}, unless stated.
+// last result. whole = {period} and real = {the newest value's weight}, unless stated.
 #pragma once
 #include "features/series.cuh"
 
@@ -36,8 +36,6 @@ struct SeededAverage {
       value += (x - value) / f64(count);
     }
   }
-  FB_FN void add_ema(i64 period, f64 x) { add(period, 2.0 / (f64(period) + 1), x); }
-  FB_FN void add_wilder(i64 period, f64 x) { add(period, 1.0 / f64(period), x); }
   FB_FN f64 get(i64 period) const { return count >= period ? value : fb::nan(); }
 };
 
@@ -46,13 +44,13 @@ struct Ema {
   SeededAverage average;
 
   FB_FN void step(const SeriesSetting& s, Ring, const f64* in, f64* out) {
-    if (!fb::isnan(in[0])) average.add_ema(s.whole[0], in[0]);
+    if (!fb::isnan(in[0])) average.add(s.whole[0], s.real[0], in[0]);
     out[0] = average.get(s.whole[0]);
   }
 };
 
-// whole = {fast, slow, signal}. Gives the line, its signal and their difference. The shorter
-// average starts late, so that both are ready on the same step.
+// whole = {fast, slow, signal}, real = their weights. Gives the line, its signal and their
+// difference. The shorter average starts late, so that both are ready on the same step.
 struct Macd {
   static constexpr int INPUTS = 1, OUTPUTS = 3;
   SeededAverage fast, slow, signal;
@@ -62,9 +60,9 @@ struct Macd {
     const i64 longer = fb::max(s.whole[0], s.whole[1]);
     if (!fb::isnan(in[0])) {
       seen += 1;
-      if (seen > longer - s.whole[0]) fast.add_ema(s.whole[0], in[0]);
-      if (seen > longer - s.whole[1]) slow.add_ema(s.whole[1], in[0]);
-      if (seen >= longer) signal.add_ema(s.whole[2], fast.value - slow.value);
+      if (seen > longer - s.whole[0]) fast.add(s.whole[0], s.real[0], in[0]);
+      if (seen > longer - s.whole[1]) slow.add(s.whole[1], s.real[1], in[0]);
+      if (seen >= longer) signal.add(s.whole[2], s.real[2], fast.value - slow.value);
     }
     out[1] = signal.get(s.whole[2]);
     out[0] = fb::isnan(out[1]) ? fb::nan() : fast.value - slow.value;
@@ -94,8 +92,8 @@ struct Rsi {
   FB_FN void step(const SeriesSetting& s, Ring, const f64* in, f64* out) {
     const f64 change = changes.next(in[0]);
     if (!fb::isnan(change)) {
-      gain.add_wilder(s.whole[0], fb::max(change, 0.0));
-      loss.add_wilder(s.whole[0], fb::max(0.0, -change));
+      gain.add(s.whole[0], s.real[0], fb::max(change, 0.0));
+      loss.add(s.whole[0], s.real[0], fb::max(0.0, -change));
     }
     const f64 moved = gain.get(s.whole[0]) + loss.value;
     out[0] = moved == 0 ? 50.0 : 100.0 * (gain.value / moved);
@@ -126,7 +124,7 @@ struct Atr {
 
   FB_FN void step(const SeriesSetting& s, Ring, const f64* in, f64* out) {
     f64 true_range, up, down;
-    if (moves.next(in, true_range, up, down)) range.add_wilder(s.whole[0], true_range);
+    if (moves.next(in, true_range, up, down)) range.add(s.whole[0], s.real[0], true_range);
     out[0] = range.get(s.whole[0]);
   }
 };
@@ -144,13 +142,13 @@ struct Adx {
     f64 true_range, up, down;
     if (moves.next(in, true_range, up, down)) {
       seen += 1;
-      const f64 kept = seen < period ? 1.0 : 1.0 - 1.0 / f64(period);
+      const f64 kept = seen < period ? 1.0 : 1.0 - s.real[0];
       range = kept * range + true_range;
       rises = kept * rises + (up > 0 && up > down ? up : 0.0);
       falls = kept * falls + (down > 0 && down > up ? down : 0.0);
       const f64 both = rises + falls;
       if (seen >= period && (both > 0 || index.count < period)) {
-        index.add_wilder(period, both > 0 ? 100.0 * (fb::abs(rises - falls) / both) : 0.0);
+        index.add(period, s.real[0], both > 0 ? 100.0 * (fb::abs(rises - falls) / both) : 0.0);
       }
     }
     out[0] = index.get(period);

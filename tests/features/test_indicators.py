@@ -4,7 +4,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from fbops import features
+from fbops.features.registry import KINDS, kind_class
 from tests.support.features import assert_same_bits, compute, make_bars, random_bars
+from tests.support.kernels import assert_compiles_for_gpu
 
 NAN = np.nan
 
@@ -107,3 +109,16 @@ def test_returns_keep_their_sign_through_zero_and_negative_prices():
     found = compute({"returns": {}, "lag": {"period": 2}}, make_bars([2, -2, -1, 0, 3]))
     assert_same_bits(found["returns"], [NAN, -2, 0.5, 1, NAN])
     assert_same_bits(found["lag"], [NAN, NAN, 2, -2, -1])
+
+
+@pytest.mark.nvrtc
+def test_every_indicator_compiles_for_the_gpu():
+    classes = [
+        kind_class(kind)
+        for kind, (home, _) in KINDS.items()
+        if home.endswith(("indicators", "flow"))
+    ]
+    sources = {kind.kernel_source() for kind in classes if hasattr(kind, "struct")}
+    assert len(sources) > 20
+    for source in sources:
+        assert_compiles_for_gpu(source)
