@@ -61,7 +61,7 @@ def series_score(series: Series, scores: NDArray[np.float64], threshold: float) 
 def standard_score(
     corpus: Sequence[Series], scores: Sequence[NDArray[np.float64]]
 ) -> tuple[float, float]:
-    """The score at the best threshold, where silence gets 0 and perfection 100; and that threshold."""
+    """The score, from 0 for silence to 100 for perfection, and the threshold that earns it."""
     levels, changes = map(np.concatenate, zip(*map(_changes, corpus, scores), strict=True))
     order = np.argsort(-levels, kind="stable")
     levels, gains = levels[order], np.cumsum(changes[order])

@@ -7,7 +7,7 @@ namespace htm {
 
 // The evidence at which the score reaches one half.
 constexpr f64 HALF_DEVIATIONS = 5;
-constexpr f64 HALF_NOVELTY = 0.2;
+constexpr f64 HALF_NOVELTY = 0.1;
 
 constexpr int OUTPUTS = 4;  // score, raw, likelihood, novelty
 
@@ -84,8 +84,7 @@ FB_FN void conclude(Progress& progress, u16* history, f64 value, u32 bursts, f64
   progress.outputs[2] = log_likelihood;
   progress.outputs[3] = novelty;
   if (!args.learns) return;
-  // The first half of the warm-up, when nothing is predicted yet, would skew the fit.
-  if (progress.learned >= args.warmup / 2) likelihood.record(history);
+  likelihood.record(history);
   if (progress.learned++ == 0) progress.scale.start(value);
   progress.scale.widen(value);
 }
@@ -105,8 +104,8 @@ FB_BLOCK_KERNEL(detect, DetectArgs, LANES, 2) {
   Model& model = args.models[block];
   Hits& hits = SHARED_HITS ? *reinterpret_cast<Hits*>(scratch) : args.hits[block];
   const bool learns = args.learns;
-  const Memory memory{model.segments, args.indexes[block], hits, work, *args.rules, args.seed,
-                      learns,         team};
+  Index& index = args.indexes[block];
+  const Memory memory{model.segments, index, hits, work, *args.rules, args.seed, learns, team};
 
   if (lane == 0) progress = model.progress;
   memory.resume(model.last);

@@ -5,11 +5,13 @@
 
 namespace htm {
 
-constexpr int INPUT_WORDS = 8;  // the last one holds the time
-constexpr int VALUE_BITS = (INPUT_WORDS - 1) * 64;
+constexpr int VALUE_BITS = 448;
+constexpr int TIME_BITS = 64;
+constexpr int INPUT_BITS = VALUE_BITS + TIME_BITS;
+constexpr int NO_BIT = INPUT_BITS;
 constexpr int VALUE_WIDTH = 21;
 constexpr int TIME_WIDTH = 21;
-constexpr f64 BUCKETS_IN_SPAN = 128;
+constexpr f64 BUCKETS_IN_SPAN = 80;
 constexpr f64 FARTHEST_BUCKET = 0x1p48;
 constexpr f64 RANGE_TOLERANCE = 0.05;
 
@@ -42,27 +44,31 @@ struct Scale {
   }
 };
 
+// The bits that are on, in three forms.
 struct Input {
-  u64 words[INPUT_WORDS];
-  alignas(16) u16 masks[INPUT_WORDS * 64];  // the same bits, each as 0 or FULL
+  alignas(16) u16 masks[INPUT_BITS];  // 0 or FULL
+  u32 words[INPUT_BITS / 32];
+  u16 bits[VALUE_WIDTH + TIME_WIDTH];  // a bit that comes again is listed as NO_BIT
+  int width;
 };
 
 // A bucket's bits are hashes of its number and the next ones', so the range needs no bounds.
-// The time is a run of bits that goes once round the last word in each `period`, unless that is 0.
+// The time is a run of bits that goes round the last TIME_BITS in each `period`, unless that is 0.
 FB_FN void encode(Input& input, u64 bucket, i64 ts, i64 period, u64 seed, Team team) {
-  for (int bit = team.lane; bit < INPUT_WORDS * 64; bit += team.lanes) input.masks[bit] = 0;
-  for (int word = team.lane; word < INPUT_WORDS; word += team.lanes) input.words[word] = 0;
+  const int width = period ? VALUE_WIDTH + TIME_WIDTH : VALUE_WIDTH;
+  for (int bit = team.lane; bit < INPUT_BITS; bit += team.lanes) input.masks[bit] = 0;
+  for (int word = team.lane; word < INPUT_BITS / 32; word += team.lanes) input.words[word] = 0;
+  if (team.lane == 0) input.width = width;
   fb::sync();
-  const auto set = [&](int bit) {
+  for (int i = team.lane; i < width; i += team.lanes) {
+    int bit = below(draw(seed, Draw::ENCODER, bucket + i), VALUE_BITS);
+    if (i >= VALUE_WIDTH) {
+      const f64 phase = f64((ts % period + period) % period) / f64(period);
+      bit = VALUE_BITS + (int(phase * TIME_BITS) + i - VALUE_WIDTH) % TIME_BITS;
+    }
+    const bool again = fb::atomic_or(&input.words[bit / 32], 1u << bit % 32) >> bit % 32 & 1;
+    input.bits[i] = again ? NO_BIT : bit;
     input.masks[bit] = FULL;
-    fb::atomic_or(&input.words[bit / 64], 1ull << bit % 64);
-  };
-  for (int i = team.lane; i < VALUE_WIDTH; i += team.lanes) {
-    set(below(draw(seed, Draw::ENCODER, bucket + i), VALUE_BITS));
-  }
-  for (int i = team.lane; period && i < TIME_WIDTH; i += team.lanes) {
-    const i64 phase = (ts % period + period) % period;
-    set(VALUE_BITS + (int(f64(phase) / f64(period) * 64) + i) % 64);
   }
   fb::sync();
 }

@@ -52,15 +52,12 @@ FB_FN bool needs_rebuilding(const Tally& tally) {
   return !tally.usable || tally.dead > tally.entries / 4 + ALL_CELLS;
 }
 
+// Calls `visit(segment, entry)` for each one in use.
 template <class Visit>
-FB_FN void for_each_synapse(const Segments& segments, Team team, Visit visit) {
+FB_FN void for_each_segment(const Segments& segments, Team team, Visit visit) {
   for (u32 item = team.lane; item < COLUMNS * SLOTS; item += team.lanes) {
     const u32 column = item / SLOTS, slot = item % SLOTS;
-    if (slot >= segments.used[column]) continue;
-    const Segment segment = segments.at[column][slot];
-    for (int i = 0; i < SYNAPSES; ++i) {
-      if (segment.synapses[i]) visit(source_of(segment.synapses[i]), column << 16 | slot);
-    }
+    if (slot < segments.used[column]) visit(segments.at[column][slot], column << 16 | slot);
   }
   fb::sync();
 }
@@ -69,7 +66,11 @@ FB_FN void rebuild(Index& index, Tally& tally, const Segments& segments, Team te
   for (int cell = team.lane; cell < ALL_CELLS; cell += team.lanes) index.lists[cell].length = 0;
   fb::sync();
   if (team.lane == 0) tally = {0, 0, 0, true};
-  for_each_synapse(segments, team, [&](u32 cell, u32) { fb::atomic_add<u32>(&index.lists[cell].length, 1); });
+  for_each_segment(segments, team, [&](Segment segment, u32) {
+    for (const u32 synapse : segment.synapses) {
+      if (synapse) fb::atomic_add(&index.lists[source_of(synapse)].length, 1u);
+    }
+  });
   for (int cell = team.lane; cell < ALL_CELLS; cell += team.lanes) {
     const u32 length = index.lists[cell].length;
     const u32 room = pieces_for(length + length / 16);
@@ -80,9 +81,19 @@ FB_FN void rebuild(Index& index, Tally& tally, const Segments& segments, Team te
     index.room[cell] = room;
   }
   fb::sync();
-  for_each_synapse(segments, team, [&](u32 cell, u32 entry) {
-    List& list = index.lists[cell];
-    entry_at(index, list.first_piece, fb::atomic_add<u32>(&list.length, 1)) = entry;
+  for_each_segment(segments, team, [&](Segment segment, u32 entry) {
+    // All the places are asked for before any is used, so that the waits for memory overlap.
+    u32 places[SYNAPSES];
+    for (int i = 0; i < SYNAPSES; ++i) {
+      List& list = index.lists[source_of(segment.synapses[i])];
+      places[i] = segment.synapses[i] ? fb::atomic_add(&list.length, 1u) : 0;
+    }
+    for (int i = 0; i < SYNAPSES; ++i) {
+      places[i] += PIECE * index.lists[source_of(segment.synapses[i])].first_piece;
+    }
+    for (int i = 0; i < SYNAPSES; ++i) {
+      if (segment.synapses[i]) entry_at(index, 0, places[i]) = entry;
+    }
   });
 }
 
@@ -103,9 +114,21 @@ FB_FN bool make_room(Index& index, Tally& tally, u32 cell, List& list, u32 more)
   return true;
 }
 
+// A count of lists above a count of pieces. In shared memory a GPU adds 32 bits far faster than 64.
+#if POOL_PIECES < 1 << 20
+using Totals = u32;
+#else
+using Totals = u64;
+#endif
+constexpr int LISTS_SHIFT = 8 * sizeof(Totals) - 12;
+static_assert(ACTIVE * CELLS < 1 << 12);
+
+FB_FN u32 lists_in(Totals totals) { return totals >> LISTS_SHIFT; }
+FB_FN u32 pieces_in(Totals totals) { return totals % (Totals(1) << LISTS_SHIFT); }
+
 // The lists of the active cells laid end to end, so that lanes can take equal shares of them.
 struct Worklist {
-  u64 totals;  // lists << 32 | pieces: one sum, so that `ends` rises whichever lane comes first
+  Totals totals;  // one sum, so that `ends` rises whichever lane comes first
   u32 ends[ACTIVE * CELLS];
   u32 shifts[ACTIVE * CELLS];  // from a place in the worklist to a place in the pool
 };
@@ -115,26 +138,28 @@ FB_FN void enlist(Worklist& work, const Index& index, u32 cell) {
   if (list.length == 0) return;
   prefetch(index.pool + list.first_piece);
   const u32 pieces = pieces_for(list.length);
-  const u64 before = fb::atomic_add(&work.totals, 1ull << 32 | pieces);
-  work.ends[before >> 32] = u32(before) + pieces;
-  work.shifts[before >> 32] = list.first_piece - u32(before);
+  const Totals before = fb::atomic_add(&work.totals, Totals(1) << LISTS_SHIFT | pieces);
+  work.ends[lists_in(before)] = pieces_in(before) + pieces;
+  work.shifts[lists_in(before)] = list.first_piece - pieces_in(before);
 }
 
 template <class Visit>
-FB_FN void for_each_entry(const Worklist& work, const Index& index, Team team, Visit visit) {
-  const u32 pieces = u32(work.totals), share = (pieces + team.lanes - 1) / team.lanes;
+FB_FN void for_each_piece(const Worklist& work, const Index& index, Team team, Visit visit) {
+  const u32 pieces = pieces_in(work.totals), share = (pieces + team.lanes - 1) / team.lanes;
   const u32 start = team.lane * share, stop = fb::min(start + share, pieces);
   if (start >= stop) return;
   u32 list = 0;
-  for (u32 last = u32(work.totals >> 32) - 1; list < last;) {
+  for (u32 last = lists_in(work.totals) - 1; list < last;) {
     const u32 middle = (list + last) / 2;
     if (work.ends[middle] > start) last = middle;
     else list = middle + 1;
   }
   for (u32 place = start; place < stop; ++place) {
-    const Piece piece = index.pool[place + work.shifts[list]];
+    const Piece* at = index.pool + u32(place + work.shifts[list]);
+    const Piece piece = *at;
+    prefetch(at + 4);
     list += place + 1 == work.ends[list];
-    for (u32 i = 0; i < PIECE; ++i) visit(piece.entries[i] >> 16, piece.entries[i] & 0xFFFF);
+    visit(piece);
   }
 }
 

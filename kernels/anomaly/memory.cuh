@@ -30,8 +30,10 @@ struct Activity {
 // The columns whose segments are counted each have a row of counters. One more row takes the rest.
 constexpr int WATCHED = PUNISHES ? COLUMNS : ACTIVE;
 struct Hits {
-  u32 at[WATCHED + 1][SLOTS];
+  u32 at[(WATCHED + 1) * SLOTS];
 };
+
+constexpr u32 QUEUE = 2048;
 
 struct MemoryWork {
   Activity last;
@@ -46,6 +48,8 @@ struct MemoryWork {
   u32 learner[ACTIVE];    // the slot of the winner's segment
   u64 grown[ACTIVE];      // a bitset of the last winners that it gained synapses from
   u32 bursts;
+  u32 queued;
+  u32 queue[QUEUE];  // segments that may match, as in the index
 };
 
 struct Memory {
@@ -63,9 +67,7 @@ struct Memory {
       work.rank[column] = ACTIVE;
       if (column < COLUMNS) work.active_cells[column] = work.last_rank[column] = 0;
     }
-    for (int item = team.lane; item < WATCHED * SLOTS; item += team.lanes) {
-      hits.at[item / SLOTS][item % SLOTS] = 0;
-    }
+    for (int item = team.lane; item < WATCHED * SLOTS; item += team.lanes) hits.at[item] = 0;
     if (team.lane == 0) {
       work.last = last;
       work.tally = index.tally;
@@ -95,7 +97,7 @@ struct Memory {
       work.rank[work.columns[rank]] = rank;
       work.predicted[rank] = work.best[rank] = 0;
     }
-    if (team.lane == 0) work.worklist.totals = work.bursts = 0;
+    if (team.lane == 0) work.worklist.totals = work.bursts = work.queued = 0;
     fb::sync();
     count_hits();
     predict(now);
@@ -142,10 +144,19 @@ struct Memory {
       }
     }
     fb::sync();
-    for_each_entry(work.worklist, index, team, [&](u32 column, u32 slot) {
-      const u32 row = PUNISHES ? column : work.rank[column];
-      // A lone lane is faster without the branch, many lanes without the contention.
-      if (team.lanes == 1 || row < WATCHED) fb::atomic_add<u32>(&hits.at[row][slot], 1);
+    for_each_piece(work.worklist, index, team, [&](const Piece& piece) {
+      // Every lookup comes before the first store, which would otherwise hold up the next one.
+      u32 counters[PIECE];
+      FB_UNROLL
+      for (u32 i = 0; i < PIECE; ++i) {
+        const u32 column = piece.entries[i] >> 16, slot = piece.entries[i] & 0xFFFF;
+        counters[i] = (PUNISHES ? column : work.rank[column]) * SLOTS + slot;
+      }
+      FB_UNROLL
+      for (u32 i = 0; i < PIECE; ++i) {
+        // A lone lane is faster without the branch, and many lanes without the contention.
+        if (!FB_GPU || counters[i] < WATCHED * SLOTS) fb::atomic_add(hits.at + counters[i], 1u);
+      }
     });
     fb::sync();
   }
@@ -158,10 +169,23 @@ struct Memory {
       if (first >= segments.used[column]) continue;
       u32 found = 0;
       for (int i = 0; i < RUN; ++i) {
-        found |= u32(hits.at[row][first + i] >= rules.matching) << i;
-        hits.at[row][first + i] = 0;
+        found |= u32(hits.at[item + i] >= rules.matching) << i;
+        hits.at[item + i] = 0;
       }
-      for (; found; found &= found - 1) examine(column, first + fb::lowest_bit(found), now);
+      if (!found) continue;
+      u32 place = fb::atomic_add<u32>(&work.queued, fb::popcount(found));
+      for (; found; found &= found - 1, ++place) {
+        const u32 slot = first + fb::lowest_bit(found);
+        prefetch(&segments.at[column][slot]);
+        prefetch(&segments.at[column][slot].synapses[SYNAPSES - 1]);
+        if (place < QUEUE) work.queue[place] = column << 16 | slot;
+        else examine(column, slot, now);
+      }
+    }
+    fb::sync();
+    const u32 queued = fb::min(work.queued, QUEUE);
+    for (u32 place = team.lane; place < queued; place += team.lanes) {
+      examine(work.queue[place] >> 16, work.queue[place] & 0xFFFF, now);
     }
     fb::sync();
   }

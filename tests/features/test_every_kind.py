@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from fbops.features.registry import KINDS, kind_class
+from tests.support.anomaly import SMALL
 from tests.support.features import (
     assert_same_bits,
     first_rows,
@@ -15,10 +16,22 @@ from tests.support.features import (
 )
 
 EXAMPLES = {
+    "anomaly": {**SMALL, "every": None},
     "cusum": {"threshold": [1, 2]},
     "ewm": {"alpha": [0.1, 0.5]},
+    "kernel": {
+        "code": """__global__ void pull(const double* x, double* out, int back) {
+            int i = blockIdx.x * blockDim.x + threadIdx.x;
+            out[i] = tanh(x[i] - x[i - back]);
+        }""",
+        "lookback": "back",
+        "back": [1, 5],
+    },
     "macd": {"fast": [2, 3], "slow": 5, "signal": 2},
+    "rolling_max": {"period": [3, 100], "min_periods": 1},
+    "smoothed_imbalance": {"time_sigma": [0, 2]},
     "vpin": {"bucket": 12, "period": [2, 5]},
+    "walls": {"period": [2, 4], "ratio": 0.9},
 }
 """Entries for the kinds that need more than a period."""
 COARSE = {"book": "1s", "bars": "5min"}

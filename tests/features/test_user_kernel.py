@@ -74,7 +74,9 @@ FUNCTIONS = {
 }
 PAIRED = {
     **{name: getattr(np, name) for name in ("pow", "hypot", "fmod", "fmin", "fmax", "copysign")},
-    **{"atan2": np.arctan2, "min": np.fmin, "max": np.fmax},
+    "atan2": np.arctan2,
+    "min": np.fmin,
+    "max": np.fmax,
 }
 MATHS = (
     "__global__ void f(const double* x, const double* y, double* out, int which) {{ {} }}".format(
@@ -101,7 +103,7 @@ def tiled(language):
     return fbops.kernel(TILED[language], lookback=1, block=64, shared_bytes=65 * 8)
 
 
-@pytest.mark.parametrize("period", [1, 3, 300])
+@pytest.mark.parametrize("period", [1, 3, 300, 5000])
 def test_a_cuda_kernel_runs_on_each_series_from_its_own_start(device, period):
     mean = fbops.kernel(CUDA_MEAN, lookback="period")
     found = device.host(mean(device.array(X), period, lengths=[600, 0, 1, 399]))

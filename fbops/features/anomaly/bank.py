@@ -24,7 +24,7 @@ class Bank:
             )
         self._module = device.load(layout.source)
         self._rules = device.array(layout.rules)
-        self._models = self._zeros(layout.model.itemsize)
+        self._models = self._zeros(layout.model_bytes)
         self._indexes = self._zeros(layout.index_bytes)
         self._hits = None if layout.hits_are_shared else self._zeros(layout.hits_bytes)
 

@@ -167,8 +167,9 @@ def _nanoseconds(where: str, given: Any) -> NDArray[np.int64]:
     times = pd.Index(given)
     if times.dtype.kind == "f" and len(times):
         raise DataError(f"{where} must be times, or whole nanoseconds since 1970, not floats")
+    written = None if times.dtype.kind in "iu" else "ISO8601"
     try:
-        ts = np.asarray(pd.to_datetime(times, utc=True, format="ISO8601").as_unit("ns").asi8)
+        ts = np.asarray(pd.to_datetime(times, utc=True, format=written).as_unit("ns").asi8)
     except (TypeError, ValueError, OverflowError) as error:
         raise DataError(f"{where}: {str(error).partition('. ')[0]}") from None
     if (ts == NO_TIME).any():

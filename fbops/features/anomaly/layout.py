@@ -1,6 +1,7 @@
-"""The kernel's structs as dtypes. The kernel asserts that its own sizes are the same."""
+"""The kernel's structs, seen from Python. The kernel asserts that its own sizes are the same."""
 
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +16,12 @@ ROWS = np.dtype(
 )
 FULL_PERMANENCE = 65535
 
-_INPUT_WORDS = 8
+_INPUT_BITS = 512
 _HISTORY = 8640
-_PROGRESS_WORDS = 27
+_PROGRESS_WORDS = 28
 _PIECE_ENTRIES = 8
 _ALIGNMENT = 16
-_MOST_SHARED_BYTES = 28 * 1024
+_MOST_SHARED_BYTES = 22 * 1024
 """With the kernel's other shared memory, this stays within what any GPU gives a block."""
 _LANES = 512
 
@@ -35,11 +36,12 @@ class Layout:
         return self.settings.cells * self.settings.segments
 
     @property
-    def model(self) -> np.dtype[np.void]:
+    def model_fields(self) -> list[tuple[str, str, tuple[int, ...]]]:
+        """As for a structured dtype, which could not hold the largest."""
         columns, active = self.settings.columns, self.settings.active_columns
-        fields = [
-            ("pooler_permanences", "<u2", (columns, 64 * _INPUT_WORDS)),
-            ("pooler_connected", "<u8", (_INPUT_WORDS, columns)),
+        return [
+            ("pooler_permanences", "<u2", (columns, _INPUT_BITS)),
+            ("pooler_connected", "<u4", (_INPUT_BITS + 1, columns // 32)),
             ("synapses", "<u4", (columns, self.slots, self.settings.synapses)),
             ("learned_at", "<u4", (columns, self.slots)),
             ("used", "<u4", (columns,)),
@@ -48,7 +50,11 @@ class Layout:
             ("progress", "<u8", (_PROGRESS_WORDS,)),
             ("last", "<u4", (1 + 3 * active,)),
         ]
-        return np.dtype([*fields, ("padding", "u1", (-np.dtype(fields).itemsize % _ALIGNMENT,))])
+
+    @property
+    def model_bytes(self) -> int:
+        size = sum(np.dtype(kind).itemsize * prod(shape) for _, kind, shape in self.model_fields)
+        return size + -size % _ALIGNMENT
 
     @property
     def index_bytes(self) -> int:
@@ -68,7 +74,7 @@ class Layout:
     @property
     def stream_bytes(self) -> int:
         hits = 0 if self.hits_are_shared else self.hits_bytes
-        return self.model.itemsize + self.index_bytes + hits
+        return self.model_bytes + self.index_bytes + hits
 
     @property
     def rules(self) -> NDArray[np.uint32]:
@@ -89,7 +95,7 @@ class Layout:
             "PUNISHES": settings.punishment > 0,
             "POOL_PIECES": self._pool_pieces,
             "SHARED_HITS": self.hits_are_shared,
-            "MODEL_BYTES": self.model.itemsize,
+            "MODEL_BYTES": self.model_bytes,
             "INDEX_BYTES": self.index_bytes,
             "LANES": _LANES,
         }

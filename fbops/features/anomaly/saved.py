@@ -29,7 +29,7 @@ class Saved:
     """Of each stream's model."""
 
     def model(self, stream: int) -> NDArray[np.uint8]:
-        size = Layout(self.settings).model.itemsize
+        size = Layout(self.settings).model_bytes
         with _opened(self.path) as archive:
             model = zstandard.decompress(archive.read(f"{stream}.zst"))
             if len(model) != size or hashlib.sha256(model).hexdigest() != self.digests[stream]:

@@ -31,7 +31,7 @@ class Settings(Section):
     seed: int = Field(0, ge=0, lt=2**63)
 
     # A synapse names its source cell in 16 bits, and a column's active cells fit in 32.
-    columns: int = Field(2048, ge=32, le=2048, multiple_of=32)
+    columns: int = Field(2048, ge=128, le=2048, multiple_of=128)
     cells: int = Field(32, ge=1, le=32)
     active_columns: _Count = 40
     segments: int = Field(4, ge=1, le=128)

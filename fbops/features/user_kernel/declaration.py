@@ -23,7 +23,9 @@ _QUALIFIERS = {"const", "volatile", "restrict", "__restrict", "__restrict__"}
 _OPENCL_QUALIFIERS = {"__global", "global", "__private", "private", "__constant", "constant"}
 _READ_ONLY = {"const", "__constant", "constant"}
 _NUMBERS = {
-    **{"double": "f8", "float": "f4", "bool": "?"},
+    "double": "f8",
+    "float": "f4",
+    "bool": "?",
     **dict.fromkeys(("int", "int32_t"), "i4"),
     **dict.fromkeys(("unsigned", "unsigned int", "uint", "uint32_t"), "u4"),
     **dict.fromkeys(("long", "long int", "long long", "long long int", "int64_t"), "i8"),

@@ -18,9 +18,9 @@ from fbops.runtime import Array, Device
 
 _MARGIN = 4096
 """Missing values at both ends of an array, so that a read a little out of bounds does no harm."""
-_COPIES_PER_ROW = 32
+_COPIES_PER_ROW = 1024
 """With a longer lookback, only enough rows are checked to cost this much."""
-_COPIES_AT_ONCE = 2**19
+_COPIES_AT_ONCE = {"cpu": 2**17, "gpu": 2**22}
 
 
 class Runner:
@@ -98,14 +98,16 @@ class Runner:
         xp, lookback = self._xp, self._lookback
         width = lookback + 2
         stride = max(1, min(lookback // _COPIES_PER_ROW + 1, len(places) // 16))
-        span = stride * max(1, _COPIES_AT_ONCE // width)
+        span = stride * max(1, _COPIES_AT_ONCE[self._device.name] // width)
         for first in range(0, len(places), span):
             picked = slice(first, first + span, stride)
-            wanted = places[picked, None] + xp.arange(-lookback, 1)
+            wanted = places[picked] - lookback
             copies = []
             for array in laid_out:
+                shape = (len(array) - lookback, lookback + 1)
+                stretches = xp.lib.stride_tricks.as_strided(array, shape, array.strides * 2)
                 copies.append(xp.full(len(wanted) * width + 2 * _MARGIN, np.nan, array.dtype))
-                copies[-1][_MARGIN:-_MARGIN].reshape(-1, width)[:, :-1] = array[wanted]
+                copies[-1][_MARGIN:-_MARGIN].reshape(-1, width)[:, :-1] = stretches[wanted]
             own = _MARGIN + lookback + width * xp.arange(len(wanted))
             earlier = xp.minimum(own_rows[picked], lookback)
             grids = xp.stack([own - earlier, earlier + 1, earlier], axis=1)
