@@ -1,13 +1,13 @@
 """Measures of single rows of a book, in ticks and lots."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
 
 from fbops.data.model import LEVELS, PRICE_SCALE, level_columns
 from fbops.features.base import Arguments, Derived, FeatureKind, Setting, Stepper, Steps, Task
-from fbops.runtime import Array, Source
+from fbops.runtime import Array, Device, Source
 from fbops.spec.sweep import Knob
 
 _BOOK = Source("features/book.cu")
@@ -116,6 +116,17 @@ def book_units(task: Task) -> Array:
     return task.device.array(units, np.float64)
 
 
+def stacked_levels(
+    columns: Mapping[str, Array], names: Sequence[str], device: Device
+) -> tuple[Array, Array]:
+    """Prices and sizes as [2 x levels, rows]: each level's bid, then its ask."""
+    prices, sizes = (
+        device.xp.stack([columns[name] for name in names if field in name])
+        for field in ("_px_", "_sz_")
+    )
+    return prices, sizes
+
+
 class _MeasureStepper:
     def __init__(self, kernel: str, task: Task, settings: Sequence[Setting]) -> None:
         self._kernel = kernel
@@ -130,10 +141,7 @@ class _MeasureStepper:
 
     def advance(self, steps: Steps) -> None:
         device = self._device
-        prices, sizes = (
-            device.xp.stack([steps.columns[name] for name in self._names if field in name])
-            for field in ("_px_", "_sz_")
-        )
+        prices, sizes = stacked_levels(steps.columns, self._names, device)
         offsets = device.array(steps.offsets)
         for setting in self._settings:
             out, out_bid, out_ask, *_ = *(steps.values[k] for k in setting.outputs), None, None

@@ -41,6 +41,11 @@ _CLASSES = {
         "trade_imbalance": "TradeImbalance",
         "vpin": "Vpin",
     },
+    "depth.kinds": {
+        "persistence": "Persistence",
+        "smoothed_imbalance": "SmoothedImbalance",
+        "walls": "Walls",
+    },
     "anomaly": {"anomaly": "Anomaly"},
     "user_kernel": {"kernel": "UserKernel"},
 }
