@@ -40,7 +40,7 @@ struct alignas(16) Bar {
 
   // As a short sees it: with prices negated, the rules for a long hold for both sides.
   FB_FN Bar facing(f64 side) const {
-    return side > 0 ? *this : Bar{-low, -high, -close, -open};
+    return {side * (side > 0 ? high : low), side * (side > 0 ? low : high), side * close, side * open};
   }
 };
 

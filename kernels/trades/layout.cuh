@@ -1,11 +1,13 @@
 // The structs that the sweep shares with Python. engines/trades/layout.py mirrors them.
+//
+// Only usable bars have numbers, from 1. They are f64, which a GPU compares in one instruction.
 #pragma once
 #include "metrics/performance.cuh"
 #include "trades/trade.cuh"
 
 namespace trades {
 
-enum Unit : i64 { TICKS, PRICE, PERCENT, ATR, R };
+enum Unit { TICKS, PRICE, PERCENT, ATR, R };
 
 // One window's instrument, and its place in the buffers.
 struct Market {
@@ -18,33 +20,40 @@ struct Market {
   i64 stop_request;
 };
 
-// One window's rows of a chunk. Those from `start` to `first` are warm-up.
+// Consecutive usable rows within one sample. A window's first bar is a stretch of its own.
+struct Stretch {
+  i64 first, stop;
+  i64 starts_sample;
+};
+
+// One window's share of a chunk.
 struct Span {
-  i64 start, first, stop;
-  i64 bars_before;  // usable ones, in earlier chunks
+  i64 has_rows;
+  i64 first_stretch, stop_stretch;
+  i64 last_warmup_row;  // or -1
+  i64 bars_before;      // in earlier chunks
   i64 ends_window;
 };
 
-enum RowKind : u8 { SAME_SAMPLE, NEW_SAMPLE, MISSING };
-
 // One variant. Distances are in the run's units, and NaN where they are off.
-struct Plan {
+struct alignas(16) Plan {
   f64 stop, target, trail_distance, trail_arm, max_bars, size;
-  f64 only_side;  // 0 for both
-  f64 spread;
   f64 taker_fee, taker_fee_bps, maker_fee, maker_fee_bps;
-  i64 cooldown, max_gap, target_wins;
+  f64 only_side;  // 0 for both
+  f64 cooldown;
+  f64 spread;
+  i64 max_gap, target_wins, unused;
 };
 
 struct Holding {
   Trade trade;
   f64 lots;
   f64 entry_fee;
-  i64 first_bar;
-  i64 last_bar;  // on which it times out
+  f64 first_bar;
+  f64 last_bar;  // on which it times out; NaN for never
 };
 
-// What a backtest needs on every bar. Bars are numbered from 1, and only usable ones count.
+// What a backtest needs on every bar.
 struct Progress {
   f64 net;   // lots
   f64 cash;  // ticks x lots
@@ -52,26 +61,27 @@ struct Progress {
   f64 pnl;
   f64 recorded_pnl;
   f64 high, trough;  // of pnl: its peak, and its lowest since
-  f64 deepest;       // fall from an earlier peak than that
   f64 lower, upper;  // with OVERLAP: a bar that stays between these reaches no trade's levels
-  i64 due;           // the next bar that needs a look whatever its prices
-  i64 free_from;  // the first bar on which a trade may enter
-  i64 signal;     // the side decided at the last close, or a file's next request
+  f64 due;           // the next bar that needs a look whatever its prices
+  f64 free_after;    // the first bar after which a trade may enter; infinite while one blocks it
   i64 last_ts;
-  i64 open_trades;
+  i64 open_trades;  // with OVERLAP
+  i64 requests_taken;
+  i32 signal;  // the side decided at the last close
+  i32 unused;
 };
 
 // What changes only when a trade or a sample ends.
 struct Totals {
   fb::Performance performance;
-  f64 volume, total_r, gross_profit, gross_loss;
-  i64 bars_held, ambiguous, rejected;
+  f64 volume, total_r, gross_profit, gross_loss, bars_held;
+  i64 ambiguous, rejected;
   i64 exits[4];  // by Reason
   i64 samples;
   f64 sample_start_pnl;
   f64 last_close;
   f64 half_spread;  // in ticks
-  f64 atr;  // at the close on which the next entry was decided
+  f64 atr;          // at the close on which the next entry was decided
   i64 fault;
   i64 overflowed;
 };

@@ -21,10 +21,10 @@ struct SweepArgs {
   const Market* markets;
   const Span* spans;
   const Plan* plans;
-  i64 stop_unit, target_unit, trail_unit, flatten;
+  i64 flatten;
 
   const Bar* bars;
-  const u8* row_kinds;
+  const Stretch* stretches;
   const i64* ts_open;
   const i64* ts_close;
   const f64* open;
@@ -55,7 +55,10 @@ struct SweepArgs {
 };
 
 FB_FN void note_atr(const SweepArgs& args, Backtest& test, i64 variant, i64 row) {
-  if (args.atr_columns) test.totals.atr = args.features[args.atr_columns[variant] * args.rows + row];
+  constexpr bool may_need = STOP_UNIT == ATR || TARGET_UNIT == ATR || TRAIL_UNIT == ATR;
+  if (may_need && args.atr_columns) {
+    test.totals.atr = args.features[args.atr_columns[variant] * args.rows + row];
+  }
 }
 
 #if FROM_FILE
@@ -67,21 +70,11 @@ struct Entries {
 
   FB_FN Entries(const SweepArgs& args, i64, i64 variant) : args(args), variant(variant) {}
   FB_FN void save(i64) const {}
-
-  FB_FN bool is_due(const Backtest& test, i64 ts) const {
-    const i64 next = test.market.first_request + test.now.signal;
-    return next < test.market.stop_request && args.request_ts[next] <= ts;
-  }
-  FB_FN const Request& take(Backtest& test) const {
-    return args.requests[test.market.first_request + test.now.signal++];
-  }
-
   FB_FN void warm_up(Backtest& test, i64 row) const { note_atr(args, test, variant, row); }
 
-  FB_FN void at_open(Backtest& test, const Units& units, const Bar& bar, i64 row) const {
-    while (is_due(test, args.ts_open[row])) {
-      const Request& asked = take(test);
-      if (test.may_enter(asked.side)) test.enter(asked, units, bar);
+  FB_FN void at_open(Backtest& test, const Bar& bar, i64 row) const {
+    while (const Request* asked = next_by(test, args.ts_open[row])) {
+      if (test.bar_number > test.now.free_after && test.allows(asked->side)) test.enter(*asked, bar);
     }
   }
 
@@ -90,13 +83,18 @@ struct Entries {
     return 0;
   }
 
-  FB_FN void drop_until(Backtest& test, const Units& units, i64 ts) const {
-    while (is_due(test, ts)) {
-      const Request& asked = take(test);
-      if (asked.side * test.plan.only_side < 0) continue;
-      const Trade trade = test.planned(asked, units, {0.0, 0.0, 0.0, fb::nan()});
-      test.refuse(trade, test.lots_of(asked), NO_DATA);
+  FB_FN void drop_until(Backtest& test, i64 ts) const {
+    while (const Request* asked = next_by(test, ts)) {
+      const Trade trade = planned(*asked, test.plan, test.market.grid, fb::nan(), test.totals.atr);
+      if (test.allows(asked->side)) test.refuse(trade, test.lots_of(*asked), NO_DATA);
     }
+  }
+
+  FB_FN const Request* next_by(Backtest& test, i64 ts) const {
+    const i64 next = test.market.first_request + test.now.requests_taken;
+    if (next == test.market.stop_request || args.request_ts[next] > ts) return nullptr;
+    ++test.now.requests_taken;
+    return args.requests + next;
   }
 };
 
@@ -119,7 +117,7 @@ struct Context {
   FB_FN f64 feature(i64 place) const { return columns[place][row]; }
 };
 
-// The rule decides on each close, and its trade enters at the next usable open.
+// The rule decides on a close, and its trade enters at the next usable open.
 struct Entries {
   const SweepArgs& args;
   i64 variant;
@@ -137,32 +135,62 @@ struct Entries {
   FB_FN void save(i64 backtest) const {
     if (user::STATEFUL) args.states[backtest] = state;
   }
-
   FB_FN void warm_up(Backtest&, i64) const {}
 
-  FB_FN void at_open(Backtest& test, const Units& units, const Bar& bar, i64) const {
+  FB_FN void at_open(Backtest& test, const Bar& bar, i64) const {
     if (FB_LIKELY(test.now.signal == 0)) return;
-    const f64 side = test.now.signal > 0 ? 1.0 : -1.0, none = fb::nan();
+    const f64 side = test.now.signal, none = fb::nan();
     test.now.signal = 0;
-    if (test.may_enter(side)) test.enter({side, none, none, none, none, none, none, none}, units, bar);
+    if (test.allows(side)) test.enter({side, none, none, none, none, none, none, none}, bar);
   }
 
   FB_FN i32 at_close(Backtest& test, i64 row) {
+    const bool is_free = OVERLAP || test.bar_number >= test.now.free_after;
+    if (!is_free && !user::STATEFUL) return 0;
     Context ctx = {args, columns, test.now, row};
     i32 fault = 0;
     const i64 side = user::decide(ctx, params, state, args.constants, fault);
-    if ((OVERLAP || test.open_trades() == 0) && side != 0) {
-      test.now.signal = side;
+    if (is_free && side != 0) {
+      test.now.signal = side > 0 ? 1 : -1;
       note_atr(args, test, variant, row);
     }
     return fault;
   }
 
-  FB_FN void drop_until(Backtest& test, const Units&, i64) const { test.now.signal = 0; }
+  FB_FN void drop_until(Backtest& test, i64) const { test.now.signal = 0; }
 };
 
 #endif
 
+// It returns the rule's fault, if it has one.
+FB_FN i32 run_stretch(const SweepArgs& args, const Stretch& stretch, Backtest& test, Entries& entries) {
+  Progress& now = test.now;
+  FB_NO_UNROLL
+  for (i64 row = stretch.first; row != stretch.stop; ++row) {
+    const Bar bar = args.bars[row];
+    test.record_bar();
+    test.bar_number += 1;
+    if (MAX_GAP) {
+      if (test.bar_number > 1 && args.ts_open[row] - now.last_ts > test.plan.max_gap) {
+        entries.drop_until(test, now.last_ts);
+        test.meet<PAUSE_ENDS>(bar);
+      }
+      now.last_ts = args.ts_close[row];
+    }
+    entries.at_open(test, bar, row);
+    test.meet<WHOLE_BAR>(bar);
+    test.mark(bar.close);
+    if (REPLAY) {
+      args.pnl_by_bar[i64(test.bar_number) - 1] = now.pnl;
+      args.position_by_bar[i64(test.bar_number) - 1] = now.net;
+    }
+    if (const i32 fault = entries.at_close(test, row)) return fault;
+  }
+  test.totals.last_close = args.bars[stretch.stop - 1].close;
+  return 0;
+}
+
+// A block has one window, so that its rows and its instrument are the same in every lane.
 FB_BLOCK_KERNEL(sweep, SweepArgs, 128, MIN_BLOCKS) {
   const i64 window = u32(block) / u32(args.blocks_per_window);
   const i64 variant = (block - window * args.blocks_per_window) * lanes + lane;
@@ -170,64 +198,37 @@ FB_BLOCK_KERNEL(sweep, SweepArgs, 128, MIN_BLOCKS) {
   const i64 backtest = window * args.variants + variant;
   const Span span = args.spans[window];
   Totals& totals = args.totals[backtest];
-  if (span.start == span.stop || totals.fault || totals.overflowed) return;
+  if (!span.has_rows || totals.fault || totals.overflowed) return;
 
   const Market market = args.markets[window];
   const Plan& plan = args.plans[variant];
-  const Units units = {args.stop_unit, args.target_unit, args.trail_unit};
   Holding* const holdings = args.holdings + backtest * args.capacity;
+  f64* const tail = args.tails + market.tail_offset + variant * market.tail_capacity;
   totals.half_spread = 0.5 * market.grid.ticks(plan.spread);
-  Backtest test = {market, plan, totals, holdings, args.capacity,
-                   args.tails + market.tail_offset + variant * market.tail_capacity,
-                   args.log, args.log_places, span.bars_before,
-                   args.progress[backtest], totals.performance.returns, holdings->trade};
-  Progress& now = test.now;
+  Backtest test = {market, plan, totals, holdings, args.capacity, args.log, args.log_places,
+                   f64(span.bars_before), args.progress[backtest], totals.performance.returns,
+                   holdings->trade};
   Entries entries(args, backtest, variant);
-  if (span.start < span.first) entries.warm_up(test, span.first - 1);
+  if (span.last_warmup_row >= 0) entries.warm_up(test, span.last_warmup_row);
 
   i32 fault = 0;
   FB_NO_UNROLL
-  for (i64 row = span.first; row < span.stop; ++row) {
-    const Bar bar = args.bars[row];
-    const u8 kind = args.row_kinds[row];
-    if (FB_UNLIKELY(kind == MISSING)) continue;
-    test.record_bar();
-    if (FB_UNLIKELY(kind == NEW_SAMPLE)) test.record_sample();
-    ++test.bar_number;
-    if (MAX_GAP) {
-      if (test.bar_number > 1 && args.ts_open[row] - now.last_ts > plan.max_gap) {
-        entries.drop_until(test, units, now.last_ts);
-        test.meet<PAUSE_ENDS>(bar);
-      }
-      now.last_ts = args.ts_close[row];
-    }
-    entries.at_open(test, units, bar, row);
-    test.meet<WHOLE_BAR>(bar);
-    test.mark(bar.close);
-    if (REPLAY) {
-      args.pnl_by_bar[test.bar_number - 1] = now.pnl;
-      args.position_by_bar[test.bar_number - 1] = now.net;
-    }
-    fault = entries.at_close(test, row);
-    if (FB_UNLIKELY(fault || (OVERLAP && totals.overflowed))) break;
+  for (i64 place = span.first_stretch; place < span.stop_stretch && !fault; ++place) {
+    const Stretch stretch = args.stretches[place];
+    test.start_stretch(stretch, tail);
+    fault = run_stretch(args, stretch, test, entries);
+    if (OVERLAP && totals.overflowed) return;
   }
-
-  i64 last = span.stop - 1;
-  while (last >= span.first && args.bars[last].missing()) --last;
-  if (last >= span.first) totals.last_close = args.bars[last].close;
   if (span.ends_window && !fault) {
-    entries.drop_until(test, units, fb::NEVER);
+    entries.drop_until(test, fb::NEVER);
     if (args.flatten) test.meet<WINDOW_ENDS>({0.0, 0.0, totals.last_close, 0.0});
     test.mark(totals.last_close);
   }
-  if (span.ends_window || fault) test.finish();
+  if (span.ends_window || fault) test.finish(tail);
 
   totals.fault = fault;
   totals.performance.returns = test.returns;
-  args.progress[backtest] = now;
-  if (!OVERLAP) {
-    holdings->trade.stop = test.live.stop;
-    holdings->trade.peak = test.live.peak;
-  }
+  args.progress[backtest] = test.now;
+  if (!OVERLAP) *holdings = test.held_alone();
   entries.save(backtest);
 }

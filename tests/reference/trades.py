@@ -86,9 +86,11 @@ class Trade:
             return
         self.ambiguous = self.hits_stop(worst) and self.hits_target(best)
         if self.hits_stop(worst) and not (self.ambiguous and target_wins):
-            return self.end("stop", self.stop)
-        if self.hits_target(best):
-            return self.end("target", self.target)
+            self.end("stop", self.stop)
+        elif self.hits_target(best):
+            self.end("target", self.target)
+        if self.reason:
+            return
         self.seen += [high, low]
         further = max if self.side > 0 else min
         self.peak = further(self.peak, best)

@@ -113,7 +113,7 @@ class EntryFile:
 
 
 def _own_names(table: Table) -> dict[str, str]:
-    """The file's name for each column that it has. Columns that mean nothing here are left alone."""
+    """The file's name for each column that it has. Any others are left alone."""
 
     def plain(name: str) -> str:
         return "".join(filter(str.isalnum, name.casefold()))

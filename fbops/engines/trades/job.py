@@ -173,6 +173,7 @@ class TradesJob(Job):
         capital = by_window([instrument.capital for instrument in instruments])
         columns = shared_metrics(totals["performance"], capital, by_window(periods))
         columns |= {name: totals[name] for name in ("volume", *SUMMED_COLUMNS)}
+        columns["bars_held"] = totals["bars_held"].astype(np.int64)
         faults = pa.array([None, *(rule.faults if rule else ())], pa.string())
         return metrics_table(
             len(windows),

@@ -34,7 +34,6 @@ SCENARIOS = (
 )
 _MAX_GAP = Knob("max_gap", "duration", None)
 _ONLY_SIDE = {"both": 0.0, "long": 1.0, "short": -1.0}
-_LONGEST_COOLDOWN = 2**62
 
 
 def all_axes(
@@ -96,11 +95,10 @@ def units_in_use(spec: Spec, axes: Sequence[Axis]) -> set[str]:
 
 
 def plans_of(variants: pa.Table) -> NDArray[np.void]:
-    plans = np.empty(variants.num_rows, PLAN)
+    plans = np.zeros(variants.num_rows, PLAN)
     for knob in (*PARAMS, *SCENARIOS):
-        if knob.name not in ("sides", "cooldown"):
+        if knob.name != "sides":
             plans[knob.name] = variants[knob.name].cast(pa.float64(), safe=False).to_numpy()
-    plans["cooldown"] = np.minimum(variants["cooldown"].to_numpy(), _LONGEST_COOLDOWN)
     sides = variants["sides"].cast(pa.string()).combine_chunks().dictionary_encode()
     only_side = np.array([_ONLY_SIDE[side] for side in sides.dictionary.to_pylist()])
     plans["only_side"] = only_side[sides.indices.to_numpy()]

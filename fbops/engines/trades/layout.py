@@ -9,7 +9,6 @@ from fbops.engines.metrics import PERFORMANCE
 REASONS = ("stop", "trail", "target", "timeout", "no_data", "rejected", "open")
 """In the order of `trades::Reason`."""
 EXITS = REASONS[:4]
-UNITS = ("ticks", "price", "percent", "atr", "r")
 
 
 def _floats(*names: str) -> list[tuple[str, Any]]:
@@ -32,27 +31,28 @@ MARKET = np.dtype(
         *_ints("tail_offset", "tail_capacity", "first_request", "stop_request"),
     ]
 )
-SPAN = np.dtype(_ints("start", "first", "stop", "bars_before", "ends_window"))
-SAME_SAMPLE, NEW_SAMPLE, MISSING = range(3)
+STRETCH = np.dtype(_ints("first", "stop", "starts_sample"))
+SPAN = np.dtype(
+    _ints("has_rows", "first_stretch", "stop_stretch", "last_warmup_row")
+    + _ints("bars_before", "ends_window")
+)
 PLAN = np.dtype(
-    _floats("stop", "target", "trail_distance", "trail_arm", "max_bars", "size", "only_side")
-    + _floats("spread", "taker_fee", "taker_fee_bps", "maker_fee", "maker_fee_bps")
-    + _ints("cooldown", "max_gap", "target_wins")
+    _floats("stop", "target", "trail_distance", "trail_arm", "max_bars", "size")
+    + _floats("taker_fee", "taker_fee_bps", "maker_fee", "maker_fee_bps")
+    + _floats("only_side", "cooldown", "spread")
+    + _ints("max_gap", "target_wins", "unused")
 )
-HOLDING = np.dtype(
-    [("trade", "f8", 9), *_floats("lots", "entry_fee"), *_ints("first_bar", "last_bar")]
-)
+HOLDING = np.dtype([("trade", "f8", 9), *_floats("lots", "entry_fee", "first_bar", "last_bar")])
 PROGRESS = np.dtype(
-    _floats("net", "cash", "fees", "pnl", "recorded_pnl", "high", "trough", "deepest")
-    + _floats("lower", "upper")
-    + _ints("due", "free_from", "signal", "last_ts", "open_trades")
+    _floats("net", "cash", "fees", "pnl", "recorded_pnl", "high", "trough")
+    + _floats("lower", "upper", "due", "free_after")
+    + _ints("last_ts", "open_trades", "requests_taken", "signal")
 )
 TOTALS = np.dtype(
     [
         ("performance", PERFORMANCE),
-        *_floats("volume", "total_r", "gross_profit", "gross_loss"),
-        *_ints("bars_held", "ambiguous", "rejected", *(f"exits_{name}" for name in EXITS)),
-        *_ints("samples"),
+        *_floats("volume", "total_r", "gross_profit", "gross_loss", "bars_held"),
+        *_ints("ambiguous", "rejected", *(f"exits_{name}" for name in EXITS), "samples"),
         *_floats("sample_start_pnl", "last_close", "half_spread", "atr"),
         *_ints("fault", "overflowed"),
     ]

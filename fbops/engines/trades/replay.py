@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fbops.data.model import Window
 from fbops.engines.base import ReadChunks
-from fbops.engines.trades.layout import LOGGED, MISSING, REASONS
+from fbops.engines.trades.layout import LOGGED, REASONS
 from fbops.engines.trades.sweep import Setup, Sweep
 from fbops.runtime import Device
 
@@ -32,7 +32,7 @@ def replay_tables(
     sweep = Sweep(setup, [window], variant, device, capacity, logs)
     times = []
     for chunk in read():
-        usable = sweep.advance(chunk).kinds != MISSING
+        usable = sweep.advance(chunk).usable
         times.append([device.host(chunk.columns[name])[usable] for name in ("ts_open", "ts_close")])
     outcome = sweep.outcome()
     totals = outcome.totals[0, 0]

@@ -39,8 +39,9 @@ class Setup:
     """The feature that distances are multiples of, if any is."""
 
     def source(self, replay: bool = False) -> Source:
-        rule = self.rule
-        defines = {
+        rule, units = self.rule, self.spec.trades.units
+        defines: dict[str, int | str] = {
+            **{f"{name.upper()}_UNIT": unit.upper() for name, unit in units.items()},
             "FROM_FILE": rule is None,
             "RULE_FEATURES": len(rule.features) + len(rule.feature_params) if rule else 0,
             "OVERLAP": self.spec.trades.overlaps,
@@ -117,10 +118,8 @@ class Sweep:
             "states": np.full(backtests, rule.initial_state if rule else 0, self._state_dtype),
             "constants": rule.constants.view(np.uint8) if rule else None,
         }
-        units = setup.spec.trades.units
         self._arguments = {
             **{name: x if x is None else device.array(x) for name, x in on_host.items()},
-            **{f"{name}_unit": layout.UNITS.index(unit) for name, unit in units.items()},
             **(logs or dict.fromkeys(("log", "log_places", "pnl_by_bar", "position_by_bar"))),
             "variants": variants.num_rows,
             "flatten": setup.spec.windows.at_close == "flatten",
@@ -150,7 +149,7 @@ class Sweep:
             blocks_per_window=blocks_per_window,
             rows=chunk.rows,
             spans=device.array(rows.spans),
-            row_kinds=device.array(rows.kinds),
+            stretches=device.array(rows.stretches),
             bars=bars,
             features=self._features.advance(chunk),
         )

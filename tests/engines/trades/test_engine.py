@@ -119,15 +119,23 @@ def some_variants(engine, seed, count):
     return np.random.default_rng(seed).choice(engine.variants.num_rows, count, replace=False)
 
 
-@pytest.mark.parametrize("overlap", [False, True])
-@settings(max_examples=20, phases=[Phase.generate])
+@pytest.mark.parametrize(
+    ("units", "overlap"),
+    [
+        (("ticks", "ticks", "ticks"), False),
+        (("percent", "percent", "atr"), False),
+        (("price", "atr", "r"), False),
+        (("ticks", "ticks", "ticks"), True),
+        (("atr", "r", "percent"), True),
+    ],
+)
+@settings(max_examples=8, phases=[Phase.generate])
 @given(
     seed=st.integers(0, 2**32),
-    units=st.tuples(st.sampled_from(list(ONE_OF)[:-1]), *[st.sampled_from(list(ONE_OF))] * 2),
     at_close=st.sampled_from(["flatten", "mark"]),
     on_grid=st.booleans(),
 )
-def test_agrees_with_the_plain_model(cpu, overlap, seed, units, at_close, on_grid):
+def test_agrees_with_the_plain_model(cpu, units, overlap, seed, at_close, on_grid):
     # Off the grid, a percentage is rounded where the model's is exact, and ties would differ.
     tick = 0.25 if on_grid or {"ticks", "percent"} & set(units) else None
     engine, bars = wide_engine(units, overlap, at_close, tick), random_bars(seed, 120)
@@ -227,6 +235,15 @@ def test_nothing_trades_on_warm_up_bars_or_on_the_last_signal(cpu):
     (row,) = Engine(params={"stop": 8}).metrics([bars], cpu, warmup=2).to_pylist()
     assert (row["fills"], row["rejected"], row["rows"], row["samples"]) == (0, 0, 3, 3)
     assert (row["sharpe"], row["expectancy_r"], row["profit_factor"]) == (None, None, None)
+
+
+def test_constant_returns_have_no_sharpe_ratio(cpu, tmp_path):
+    (tmp_path / "trades.csv").write_text("ts,side,stop\n2024-03-04,buy,1\n")
+    engine = Engine(trades={"file": tmp_path / "trades.csv"}, instrument={})
+    prices = 100 + 0.1 * np.arange(251)
+    bars = make_bars(np.column_stack([prices[:-1], prices[1:], prices[:-1], prices[1:]]))
+    (row,) = engine.metrics([bars], cpu, rows=100).to_pylist()
+    assert (row["pnl"], row["samples"], row["sharpe"]) == (pytest.approx(25), 250, None)
 
 
 def test_a_window_without_a_usable_bar(cpu):
