@@ -26,11 +26,11 @@ FB_FN void take_exposure(Choice& choice, int level) {
   choice.exposure = 0.5 * (level - 2);
 }
 
-FB_FN void take_factored(Choice& choice, int action, const Settings& settings) {
-  const int direction = action / 27, size = action / 9 % 3;
+FB_FN void take_factored(Choice& choice, u32 action, const Settings& settings) {
+  const u32 direction = action / 27, size = action / 9 % 3;
+  const f64 share = size == 0 ? 0.25 : size == 1 ? 0.5 : 1.0;
   choice.action = action;
-  if (direction == GO_FLAT) choice.exposure = 0.0;
-  else if (direction != HOLD) choice.exposure = (direction - HOLD) * 0.25 * (1 << size);
+  choice.exposure = direction == SHORT ? -share : direction == LONG ? share : direction == HOLD ? fb::nan() : 0.0;
   choice.spread_factor = settings.order_costs[action / 3 % 3] * settings.urgency_costs[action % 3];
 }
 
@@ -88,13 +88,13 @@ FB_FN void take_prediction(Choice& choice, f64 bps, const Settings& settings) {
 }
 
 FB_FN Fault take_single(Choice& choice, f64 value, const Seat& seat, const Settings& settings) {
-  if (!fb::isfinite(value)) return seat.gaps && fb::isnan(value) ? NO_FAULT : NOT_FINITE;
+  if (FB_UNLIKELY(!fb::isfinite(value))) return seat.gaps && fb::isnan(value) ? NO_FAULT : NOT_FINITE;
   if (seat.head == PREDICTION) {
     take_prediction(choice, value, settings);
     return NO_FAULT;
   }
   const int actions = seat.head == EXPOSURE_ID ? EXPOSURES : FACTORED_ACTIONS;
-  if (value < 0.0 || value >= actions || value != fb::floor(value)) return NOT_AN_ACTION;
+  if (FB_UNLIKELY((value < 0.0) | (value >= actions) | (value != fb::floor(value)))) return NOT_AN_ACTION;
   if (seat.head == EXPOSURE_ID) take_exposure(choice, int(value));
   else take_factored(choice, int(value), settings);
   return NO_FAULT;
@@ -136,21 +136,20 @@ template <class T> FB_FN Fault take_extras(Choice& choice, const T* extras) {
 
 FB_FN void take_baseline(Choice& choice, i64 head, const Backtest& backtest) {
   const int trend = (backtest.market.change > 0.0) - (backtest.market.change < 0.0);
-  if (head == MOMENTUM) take_exposure(choice, 2 + 2 * trend);
-  else if (head == REVERSION) take_exposure(choice, 2 - 2 * trend);
-  else if (head == FLAT) take_exposure(choice, 2);
-  else if (backtest.position == 0.0) take_exposure(choice, 4);
+  const int side = head == MOMENTUM ? trend : head == REVERSION ? -trend : head == BUY_AND_HOLD;
+  if (head != BUY_AND_HOLD || backtest.position == 0.0) take_exposure(choice, 2 + 2 * side);
 }
 
-template <class T>
+// PLAIN takes one value a state, and keeps only what a plain environment reads.
+template <bool PLAIN = false, class T>
 FB_FN void choose(Backtest& backtest, const T* outputs, const Seat& seat, const Settings& settings) {
   Choice choice = holding(settings);
   Fault fault = NO_FAULT;
   if (seat.head >= BUY_AND_HOLD) take_baseline(choice, seat.head, backtest);
-  else if (seat.head <= PREDICTION) fault = take_single(choice, outputs[0], seat, settings);
+  else if (PLAIN || seat.head <= PREDICTION) fault = take_single(choice, outputs[0], seat, settings);
   else fault = take_scores(choice, outputs, seat, settings);
-  if (seat.extras && !fault) fault = take_extras(choice, outputs + seat.width - EXTRAS);
-  backtest.choice = choice;
+  if (!PLAIN && seat.extras && !fault) fault = take_extras(choice, outputs + seat.width - EXTRAS);
+  backtest.choice = PLAIN ? Choice{choice.action, choice.exposure, 0, choice.spread_factor} : choice;
   backtest.fault = fault;
   backtest.deciding = false;
 }

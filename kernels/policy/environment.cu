@@ -5,6 +5,7 @@ using namespace policy;
 
 #ifndef AHEAD
 #define AHEAD 4
+#define SECTORS 3
 #endif
 
 // A GPU with few backtests has nothing else to do while a load is under way.
@@ -15,28 +16,41 @@ FB_FN void prefetch(const void* address) {
 }
 
 // Every step at once, for the baselines and for outputs that are known for every row.
-FB_KERNEL(policy_run, PolicyArgs) {
-  const Seat seat = args.seats[thread];
+template <bool PLAIN>
+FB_FN void run(const Seat& seat, const PolicyArgs& args, const Settings& settings, const Series& series) {
   Backtest backtest = args.backtests[seat.backtest];
-  Environment environment(backtest, seat.backtest, args);
-  const i64 end = fb::min(args.end, environment.series.rows);
+  Environment<PLAIN> environment(seat.backtest, args, backtest, settings, series);
+  const Settings& in_memory = settings_of(seat.backtest, args);  // its costs are looked up by action
   const f64* outputs = args.outputs + seat.source;
+  const i64 end = fb::min(args.end, series.rows);
   for (i64 step = args.begin; step < end; ++step) {
-    if (AHEAD && step + AHEAD < end) {
-      prefetch(args.bars + environment.series.first_row + step + AHEAD);
-      if (seat.width) prefetch(outputs + (step + AHEAD) * seat.width);
+    if (AHEAD) {
+      const i64 later = fb::min(step + AHEAD, end - 1);
+      FB_UNROLL
+      for (int sector = 0; sector < SECTORS; ++sector) prefetch((const u8*)(args.bars + series.first_row + later) + 32 * sector);
+      if (seat.width) prefetch(outputs + later * seat.width);
     }
-    if (environment.advance(args.bars, step)) choose(backtest, outputs + step * seat.width, seat, environment.settings);
+    if (environment.advance(args.bars, step)) choose<PLAIN>(backtest, outputs + step * seat.width, seat, in_memory);
   }
   args.backtests[seat.backtest] = backtest;
+}
+
+FB_KERNEL(policy_run, PolicyArgs) {
+  const Seat seat = args.seats[thread];
+  run<false>(seat, args, settings_of(seat.backtest, args), series_of(seat.backtest, args));
+}
+
+// This one has the registers for copies of its settings.
+FB_KERNEL(policy_run_plain, PolicyArgs) {
+  const Seat seat = args.seats[thread];
+  run<true>(seat, args, Settings(settings_of(seat.backtest, args)), Series(series_of(seat.backtest, args)));
 }
 
 // Takes the outputs for the last states, if there are any; then step `begin`, and writes its states.
 FB_KERNEL(policy_step, PolicyArgs) {
   const Seat seat = args.seats[thread];
-  Backtest& backtest = args.backtests[seat.backtest];
-  Environment environment(backtest, seat.backtest, args);
-  if (backtest.deciding) choose(backtest, args.outputs + thread * seat.width, seat, environment.settings);
+  Environment<> environment(seat.backtest, args);
+  if (environment.b.deciding) choose(environment.b, args.outputs + thread * seat.width, seat, environment.settings);
   const Series& series = environment.series;
   if (args.begin >= fb::min(args.end, series.rows) || !environment.advance(args.bars, args.begin)) return;
 
@@ -47,6 +61,6 @@ FB_KERNEL(policy_step, PolicyArgs) {
   environment.portfolio(state + args.features);
 }
 
-FB_KERNEL(policy_flatten, PolicyArgs) { Environment(args.backtests[thread], thread, args).finish(true); }
+FB_KERNEL(policy_flatten, PolicyArgs) { Environment<>(thread, args).finish(true); }
 
-FB_KERNEL(policy_mark, PolicyArgs) { Environment(args.backtests[thread], thread, args).finish(false); }
+FB_KERNEL(policy_mark, PolicyArgs) { Environment<>(thread, args).finish(false); }

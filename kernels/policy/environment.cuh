@@ -9,9 +9,19 @@ namespace policy {
 
 constexpr f64 BASIS_POINT = 1e-4;
 
+FB_FN const Settings& settings_of(i64 backtest, const PolicyArgs& args) {
+  return args.settings[backtest % args.settings_count];
+}
+
+FB_FN const Series& series_of(i64 backtest, const PolicyArgs& args) {
+  return args.series[backtest / args.settings_count];
+}
+
 FB_FN int sign(f64 x) { return (x > 0.0) - (x < 0.0); }
 
-struct Environment {
+// With few backtests a GPU pays in full for every branch and load of a step. So PLAIN leaves out
+// what is off by default: the Kelly cap, whole lots, plans, impact, the holding cost and the logs.
+template <bool PLAIN = false> struct Environment {
   Backtest& b;
   const Settings& settings;
   const Series& series;
@@ -22,18 +32,18 @@ struct Environment {
   i64* fill_count;
   Step* steps;
 
-  FB_FN Environment(Backtest& state, i64 backtest, const PolicyArgs& args)
-      : b(state),
-        settings(args.settings[backtest % args.settings_count]),
-        series(args.series[backtest / args.settings_count]),
-        variant(backtest % args.settings_count) {
+  FB_FN Environment(i64 backtest, const PolicyArgs& args)
+      : Environment(backtest, args, args.backtests[backtest], settings_of(backtest, args), series_of(backtest, args)) {}
+
+  FB_FN Environment(i64 backtest, const PolicyArgs& args, Backtest& b, const Settings& settings, const Series& series)
+      : b(b), settings(settings), series(series), variant(backtest % args.settings_count) {
     const bool own = variant < args.variants;
     const i64 place = backtest / args.settings_count * args.variants + variant;
     heap_capacity = own ? series.heap_capacity : 0;
     heap = args.heaps + series.heap_start + variant * heap_capacity;
-    fills = own && args.fills ? args.fills + place * args.fill_capacity : nullptr;
+    fills = !PLAIN && own && args.fills ? args.fills + place * args.fill_capacity : nullptr;
     fill_count = fills ? args.fill_counts + place : nullptr;
-    steps = own && args.steps ? args.steps + series.first_row : nullptr;
+    steps = !PLAIN && own && args.steps ? args.steps + series.first_row : nullptr;
   }
 
   FB_FN f64 open_profit(f64 price) const { return b.position * (price - b.entry) * series.point_value; }
@@ -53,19 +63,17 @@ struct Environment {
 
   // Returns whether the policy is to decide on this bar's close.
   FB_FN bool advance(const Bar* bars, i64 step) {
-    if (b.fault) return false;
     const Bar bar = bars[series.first_row + step];
-    if (!(fb::isfinite(bar.open) && fb::isfinite(bar.high) && fb::isfinite(bar.low) && fb::isfinite(bar.close))) {
-      ++b.tally.rows_skipped;
-      return false;
-    }
+    const bool usable = fb::isfinite(bar.open + bar.high + (bar.low + bar.close));
+    b.tally.rows_skipped += !usable;
+    if (!usable | (b.fault != NO_FAULT)) return false;
     const i64 index = series.first_bar + step;
     if (b.bars > 0) {
       settle(bar.sample != b.market.sample);
       if (!b.ruined) meet_open(bar, index, steps ? steps + step : nullptr);
     }
-    if (b.position != 0.0) protect(bar, index);
-    if (b.position != 0.0 && settings.holding_bps != 0.0) {
+    protect(bar, index);
+    if (!PLAIN && b.position != 0.0 && settings.holding_bps != 0.0) {
       const f64 cost = fb::abs(b.position * bar.close) * series.point_value * (settings.holding_bps * BASIS_POINT);
       b.performance.fees += cost;
       b.trade.fees += cost;
@@ -95,7 +103,7 @@ struct Environment {
     b.performance.drawdown.mark(profit, series.capital);
     b.performance.pnl = profit;
     b.settled_gross = before_costs;
-    if (sample_ends) {
+    if (FB_UNLIKELY(sample_ends)) {
       b.performance.tail.add(heap, heap_capacity, profit - b.sample_start_pnl);
       b.sample_start_pnl = profit;
       ++b.samples;
@@ -109,10 +117,10 @@ struct Environment {
     market.ts = bar.ts_close;
     market.sample = bar.sample;
     market.close = bar.close;
-    market.volume = fb::canonical(bar.volume);
-    market.trend_rank = fb::canonical(bar.trend_rank);
-    market.flow = fb::isnan(bar.flow) ? 0.0 : fb::max(-1.0, fb::min(bar.flow, 1.0));
-    const bool quoted = bar.spread >= 0.0 && fb::isfinite(bar.spread);
+    market.regime = bar.trend_rank > 0.4 ? TRENDING : bar.trend_rank < 0.2 ? RANGING : VOLATILE;
+    market.volume = PLAIN ? 0.0 : bar.volume;
+    market.flow = PLAIN || fb::isnan(bar.flow) ? 0.0 : fb::max(-1.0, fb::min(bar.flow, 1.0));
+    const bool quoted = (bar.spread >= 0.0) & fb::isfinite(bar.spread);
     market.spread = settings.spread >= 0.0 ? settings.spread : quoted ? bar.spread : series.tick;
   }
 
@@ -122,9 +130,9 @@ struct Environment {
     const bool holds = fb::isnan(choice.exposure);
     const f64 asked = holds ? b.position : choice.exposure * settings.max_position;
     b.ruined = funds <= settings.capital_floor;
-    const bool cancelled = b.ruined || bar.ts_open - b.market.ts > settings.max_gap;
-    f64 target = 0.0;
-    if (!cancelled) target = within_caps(holds || choice.filtered ? b.position : within_kelly(asked), bar.open, funds);
+    const bool cancelled = b.ruined | (bar.ts_open - b.market.ts > settings.max_gap);
+    const f64 wanted = holds || choice.filtered ? b.position : within_kelly(asked);
+    f64 target = cancelled ? 0.0 : within_caps(wanted, bar.open, funds);
     // A cap that has moved only by rounding makes no trade.
     if (fb::abs(target - b.position) <= 1e-12 * fb::abs(b.position)) target = b.position;
 
@@ -143,7 +151,7 @@ struct Environment {
   }
 
   FB_FN f64 within_kelly(f64 wanted) const {
-    if (settings.kelly_fraction == 0.0) return wanted;
+    if (PLAIN || settings.kelly_fraction == 0.0) return wanted;
     const i64 trades = b.performance.trades, wins = b.performance.wins;
     // p - (1 - p) x mean loss / mean win, with the counts cancelled out.
     const f64 kelly = wins == 0 ? 0.0 : f64(wins) / f64(trades) * (1.0 - b.tally.lost / b.tally.won);
@@ -157,11 +165,8 @@ struct Environment {
   FB_FN f64 within_caps(f64 wanted, f64 price, f64 funds) const {
     const f64 lot_value = fb::abs(price) * series.point_value;
     f64 size = fb::abs(wanted);
-    if (settings.max_leverage > 0.0 && size * lot_value > settings.max_leverage * funds) {
-      size = settings.max_leverage * funds / lot_value;
-    }
-    if (size * lot_value * settings.margin > funds) size = funds / (lot_value * settings.margin);
-    if (settings.whole_lots) size = fb::floor(size + 1e-9);
+    if (size * lot_value > settings.leverage * funds) size = settings.leverage * funds / lot_value;
+    if (!PLAIN && settings.whole_lots) size = fb::floor(size + 1e-9);
     return wanted < 0.0 && size > 0.0 ? -size : size;
   }
 
@@ -183,15 +188,19 @@ struct Environment {
   FB_FN void protect(const Bar& bar, i64 index) {
     Trade& trade = b.trade;
     ++trade.bars;
-    const f64 side = sign(b.position);
+    const f64 side = b.position > 0.0 ? 1.0 : -1.0;
     const f64 low = fb::min(bar.low, fb::min(bar.open, bar.close));
     const f64 high = fb::max(bar.high, fb::max(bar.open, bar.close));
     const f64 worst = side > 0.0 ? low : high, best = side > 0.0 ? high : low;
-    const bool stopped = side * (worst - trade.stop) <= 0.0;
     const bool sinks = equity(worst) <= settings.capital_floor;
-    f64 price;
-    Reason reason;
-    if (side * (bar.open - trade.target) >= 0.0) {
+    const bool stopped = !PLAIN && side * (worst - trade.stop) <= 0.0;
+    const bool reached = !PLAIN && side * (best - trade.target) >= 0.0;
+    const bool expired = !PLAIN && trade.max_bars > 0.0 && f64(trade.bars) >= trade.max_bars;
+    if (FB_LIKELY((b.position == 0.0) | !(sinks | stopped | reached | expired))) return;
+
+    f64 price = bar.close;
+    Reason reason = TIMEOUT;
+    if (reached && side * (bar.open - trade.target) >= 0.0) {
       price = bar.open;
       reason = TARGET;
     } else if (stopped || sinks) {
@@ -204,93 +213,78 @@ struct Environment {
         reason = FLOOR;
         b.ruined = true;
       }
-    } else if (side * (best - trade.target) >= 0.0) {
+    } else if (reached) {
       price = trade.target;
       reason = TARGET;
-    } else if (trade.max_bars > 0.0 && f64(trade.bars) >= trade.max_bars) {
-      price = bar.close;
-      reason = TIMEOUT;
-    } else {
-      return;
     }
     const i64 ts = price == bar.open && reason != TIMEOUT ? bar.ts_open : bar.ts_close;
     trade_to(0.0, price, market_order_factor(settings), reason, index, ts);
   }
 
   // Spread, volume and flow are those of the last close, which were known when the order was made.
-  FB_FN f64 cost(f64 lots, f64 price, f64 spread_factor) const {
-    const f64 size = fb::abs(lots);
+  FB_FN f64 cost_a_lot(f64 lots, f64 price, f64 spread_factor) const {
     f64 bps = settings.cost_bps;
-    if (settings.impact_bps != 0.0) {
-      const f64 share = b.market.volume > 0.0 ? fb::min(1.0, size * series.lot / b.market.volume) : 1.0;
+    if (!PLAIN && settings.impact_bps != 0.0) {
+      const f64 share = b.market.volume > 0.0 ? fb::min(1.0, fb::abs(lots) * series.lot / b.market.volume) : 1.0;
       bps += settings.impact_bps * fb::sqrt(share) * (1.0 + sign(lots) * b.market.flow);
     }
     const f64 slip = fb::abs(price) * (bps * BASIS_POINT) + 0.5 * b.market.spread * spread_factor;
-    return size * (slip * series.point_value + settings.taker_fee);
+    return slip * series.point_value + settings.taker_fee;
   }
 
+  // Mostly choices between values, not branches: neighbouring backtests all do something different.
   FB_FN void trade_to(f64 target, f64 price, f64 spread_factor, Reason reason, i64 index, i64 ts) {
     const f64 lots = target - b.position;
-    if (lots == 0.0) return;
-    const f64 fee = cost(lots, price, spread_factor);
-    const bool turns = sign(target) != sign(b.position);
-    const bool closes = turns && b.position != 0.0, opens = turns && target != 0.0;
-    Fill* fill = fills ? fills + (*fill_count)++ : nullptr;
+    const f64 a_lot = cost_a_lot(lots, price, spread_factor), fee = fb::abs(lots) * a_lot;
+    const bool turns = ((target > 0.0) != (b.position > 0.0)) | ((target < 0.0) != (b.position < 0.0));
+    const bool closes = turns & (b.position != 0.0), opens = turns & (target != 0.0);
+    const bool adds = !turns & (fb::abs(target) > fb::abs(b.position));
+    Fill* fill = fills && lots != 0.0 ? fills + (*fill_count)++ : nullptr;
     if (fill) {
-      *fill = {index, ts, reason, lots, price, fee, target, closes, 0, 0.0, 0.0,
-               opens, b.market.bar, regime(), b.choice.q, {}};
+      *fill = {index, ts, reason, lots, price, fee, target, closes, b.trade.bars, 0.0, b.trade.size,
+               opens, b.market.bar, b.market.regime, b.choice.q, {}};
       portfolio(fill->portfolio);
     }
 
-    const f64 opening_fee = !opens ? 0.0 : closes ? fee * (target / lots) : fee;
+    const f64 opening_fee = opens ? fb::abs(target) * a_lot : 0.0;
+    const f64 taken = (turns ? b.position : adds ? 0.0 : -lots) * (price - b.entry) * series.point_value;
+    b.realized += taken;
+    b.trade.gross += taken;
     b.trade.fees += fee - opening_fee;
-    if (closes || fb::abs(target) < fb::abs(b.position)) {
-      const f64 taken = (closes ? b.position : -lots) * (price - b.entry) * series.point_value;
-      b.realized += taken;
-      b.trade.gross += taken;
-    } else if (!opens) {
-      b.entry += (price - b.entry) * (lots / target);
-    }
-    if (closes) close_trade(fill);
-    if (opens) open_trade(sign(target), price, opening_fee);
-    b.trade.size = fb::max(b.trade.size, fb::abs(target));
+    if (fill) fill->profit = b.trade.gross - b.trade.fees;
+    count_trade(closes);
+    if (opens) open_trade(target > 0.0 ? 1.0 : -1.0, price, opening_fee);
+    if (adds) b.entry += (price - b.entry) * (lots / target);
+    if (!PLAIN) b.trade.size = fb::max(b.trade.size, fb::abs(target));
     b.position = target;
     b.performance.fees += fee;
-    ++b.performance.fills;
+    b.performance.fills += lots != 0.0;
     b.tally.volume += fb::abs(lots);
-  }
-
-  FB_FN Regime regime() const {
-    return b.market.trend_rank > 0.4 ? TRENDING : b.market.trend_rank < 0.2 ? RANGING : VOLATILE;
   }
 
   FB_FN void open_trade(f64 side, f64 price, f64 fee) {
     const Choice& plan = b.choice;
     const f64 basis_point = side * fb::abs(price) * BASIS_POINT;
-    const f64 stop = plan.plan_stop_bps > 0.0 ? price - plan.plan_stop_bps * basis_point : fb::nan();
-    const f64 target = plan.plan_target_bps > 0.0 ? price + plan.plan_target_bps * basis_point : fb::nan();
-    b.trade = {0.0, fee, 0.0, 0, regime(), fb::canonical(stop), fb::canonical(target), plan.plan_bars};
+    const f64 stop = !PLAIN && plan.plan_stop_bps > 0.0 ? price - plan.plan_stop_bps * basis_point : fb::nan();
+    const f64 target = !PLAIN && plan.plan_target_bps > 0.0 ? price + plan.plan_target_bps * basis_point : fb::nan();
+    b.trade = {0.0, fee, 0.0, 0, b.market.regime, stop, target, plan.plan_bars};
     b.entry = price;
   }
 
-  FB_FN void close_trade(Fill* fill) {
+  FB_FN void count_trade(bool closes) {
     const Trade& trade = b.trade;
-    const f64 profit = trade.gross - trade.fees;
-    const bool win = fb::is_win(trade.gross, trade.fees);
-    ++b.performance.trades;
-    b.performance.wins += win;
-    b.tally.won += win ? profit : 0.0;
-    b.tally.lost += win ? 0.0 : -profit;
+    const bool wins = closes & fb::is_win(trade.gross, trade.fees);
+    b.performance.trades += closes;
+    b.performance.wins += wins;
+    if (!PLAIN) {
+      b.tally.won += wins ? trade.gross - trade.fees : 0.0;
+      b.tally.lost += closes && !wins ? trade.fees - trade.gross : 0.0;
+    }
     // Constant indices keep the tally in registers.
     FB_UNROLL
     for (int at = 0; at < REGIMES; ++at) {
-      b.tally.regime_trades[at] += trade.regime == at;
-      b.tally.regime_wins[at] += trade.regime == at && win;
-    }
-    if (fill) {
-      fill->bars_held = trade.bars;
-      fill->profit = profit;
-      fill->size = trade.size;
+      b.tally.regime_trades[at] += closes & (int(trade.regime) == at);
+      b.tally.regime_wins[at] += wins & (int(trade.regime) == at);
     }
   }
 

@@ -2,18 +2,13 @@
 #ifndef TILE
 #define TILE 16
 #endif
-#ifndef LANES
-#define LANES 256
-#define BLOCKS 2
-#define UNROLL 8
-#endif
 #include "policy/environment.cuh"
 #include "policy/network.cuh"
 
 using namespace policy;
 
 // `outputs` from `rows` of `states`, each `features` wide, by the first network.
-FB_BLOCK_KERNEL(policy_forward, PolicyArgs, LANES, BLOCKS) {
+FB_BLOCK_KERNEL(policy_forward, PolicyArgs, 256, 2) {
   FB_SHARED f32 results[TILE * MOST_OUTPUTS];
   const Network network = args.networks[0];
   const int live = int(fb::min(i64(TILE), args.rows - block * TILE)), outputs = int(network.outputs);
@@ -31,18 +26,18 @@ FB_BLOCK_KERNEL(policy_forward, PolicyArgs, LANES, BLOCKS) {
 
 // These two are calls, so that the environment takes no registers from the matrix products.
 FB_NOINLINE void advance_seat(const Seat& seat, const PolicyArgs& args, i64 step, f32* portfolio) {
-  Environment environment(args.backtests[seat.backtest], seat.backtest, args);
+  Environment<> environment(seat.backtest, args);
   if (step < environment.series.rows) environment.advance(args.bars, step);
   environment.portfolio(portfolio, TILE);
 }
 
 FB_NOINLINE void choose_for_seat(const Seat& seat, const PolicyArgs& args, const f32* results) {
   Backtest& backtest = args.backtests[seat.backtest];
-  if (backtest.deciding) choose(backtest, results, seat, args.settings[seat.backtest % args.settings_count]);
+  if (backtest.deciding) choose(backtest, results, seat, settings_of(seat.backtest, args));
 }
 
 // A block takes every step of a tile of seats that share a network. Padding comes last in a tile.
-FB_BLOCK_KERNEL(policy_closed_loop, PolicyArgs, LANES, BLOCKS) {
+FB_BLOCK_KERNEL(policy_closed_loop, PolicyArgs, 256, 2) {
   FB_SHARED f32 results[TILE * MOST_OUTPUTS];
   FB_SHARED i64 first_row[TILE], rows[TILE], first_column[TILE];
   const Seat* seats = args.seats + block * TILE;

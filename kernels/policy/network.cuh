@@ -11,12 +11,8 @@ enum Activation { RELU, LEAKY_RELU, TANH, LINEAR };
 
 constexpr int BLOCK = 32, MOST_OUTPUTS = 45;
 // A lane's share of a product, in outputs and states: a GPU's registers, or a CPU's vectors.
-#ifndef GPU_SPAN
-#define GPU_SPAN 4
-#define GPU_ROWS 4
-#endif
-constexpr int SPAN = FB_GPU ? GPU_SPAN : BLOCK;
-constexpr int WANTED_ROWS = FB_GPU ? GPU_ROWS : 2, ROWS = TILE < WANTED_ROWS ? TILE : WANTED_ROWS;
+constexpr int SPAN = FB_GPU ? 2 : BLOCK;
+constexpr int WANTED_ROWS = FB_GPU ? 8 : 2, ROWS = TILE < WANTED_ROWS ? TILE : WANTED_ROWS;
 
 // Aligned, so that a GPU moves it in one instruction.
 template <int N> struct alignas(N < 4 ? 4 * N : 16) Floats { f32 at[N]; };
@@ -56,7 +52,7 @@ FB_FN void multiply(const f32* FB_RESTRICT weights, int inputs, int outputs, int
     FB_UNROLL
     for (int r = 0; r < ROWS; ++r) sums[r] = *(const Floats<SPAN>*)column;
 #if FB_GPU
-#pragma unroll UNROLL
+#pragma unroll 16
 #endif
     for (int input = 0; input < inputs; ++input) {
       const Floats<SPAN> w = *(const Floats<SPAN>*)(column + (input + 1) * BLOCK);

@@ -32,9 +32,10 @@ struct Series {
   i64 first_bar;  // the place of `first_row` in the window
 };
 
-// One variant. Zero turns off a cap or a part of the plan.
+// One variant. Zero turns off the Kelly cap, or a part of the plan.
 struct Settings {
-  f64 max_position, max_leverage, margin, capital_floor;
+  f64 max_position, capital_floor;
+  f64 leverage;  // what both the cap and the margin allow; may be infinite
   i64 whole_lots, max_gap;
   f64 cost_bps, taker_fee, holding_bps, impact_bps;
   f64 spread;  // negative: the data's
@@ -63,8 +64,8 @@ struct Trade {
 
 // What is known of the last usable bar.
 struct Market {
-  i64 bar, ts, sample;
-  f64 close, change, spread, volume, flow, trend_rank;
+  i64 bar, ts, sample, regime;
+  f64 close, change, spread, volume, flow;
 };
 
 struct Tally {
@@ -103,7 +104,7 @@ struct Seat {
 struct Fill {
   i64 bar, ts, reason;
   f64 lots, price, fee, position;
-  i64 closes, bars_held;
+  i64 closes, bars_held;  // with the next two, of the trade that it closes
   f64 profit, size;
   i64 opens, decided_bar, regime;
   f64 q, portfolio[PORTFOLIO];

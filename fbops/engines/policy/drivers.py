@@ -19,7 +19,7 @@ from fbops.engines.policy.inputs import Frame, Integers
 from fbops.engines.policy.models import Given, Model, Policy
 from fbops.engines.policy.networks import Network
 from fbops.engines.policy.packing import PackedNetworks
-from fbops.engines.policy.records import PORTFOLIO
+from fbops.engines.policy.records import PORTFOLIO, SEAT
 
 Stepper = Callable[[int, int], None]
 """Takes the steps from one up to another, counted from each window's first row in the frame."""
@@ -71,7 +71,7 @@ class Drivers:
         return [self._run_on_outputs(frame), *self._fused, *called]
 
     def _run_on_outputs(self, frame: Frame) -> Stepper:
-        seats, blocks, used = [], [self._device.xp.empty(0)], 0
+        seats, blocks, used = [np.zeros(0, SEAT)], [self._device.xp.empty(0)], 0
         for group in self._open:
             windows, place = np.unique(group.windows, return_inverse=True)
             counts = frame.rows[windows]
@@ -83,16 +83,10 @@ class Drivers:
             seats.append(seats_for(group.backtests, source=sources, **outputs.layout))
             blocks.append(outputs.values.ravel())
             used += outputs.values.size
-        every_seat = np.concatenate([*seats, self._environment.baseline_seats()])
-        # In order of window, so that the threads of a warp read the same bars.
-        every_seat = every_seat[np.argsort(every_seat["backtest"])]
-        arguments = {
-            "seats": self._device.array(every_seat),
-            "outputs": self._device.xp.concatenate(blocks),
-        }
-        return lambda begin, end: self._environment.launch(
-            "policy_run", len(every_seat), begin=begin, end=end, **arguments
-        )
+        # In order of window, so that a warp reads the same bars, and the baselines apart.
+        own = np.concatenate(seats)
+        every_seat = np.append(own[np.argsort(own["backtest"])], self._environment.baseline_seats())
+        return self._environment.runner(every_seat, self._device.xp.concatenate(blocks))
 
     def _outputs(self, group: _Group, frame: Frame, shifts: Integers, counts: Integers) -> Outputs:
         device, total = self._device, int(counts.sum())

@@ -1,6 +1,6 @@
 """A task's backtests on the device. They stay there until `finish` reads them back, once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from fbops.data.model import Window
 from fbops.engines.metrics import tail_capacity
 from fbops.engines.policy.inputs import Frame, Integers
-from fbops.engines.policy.knobs import with_baselines
+from fbops.engines.policy.knobs import are_plain, with_baselines
 from fbops.engines.policy.records import BACKTEST, BASELINES, NO_ARGUMENTS, SEAT, SERIES
-from fbops.runtime import Device, Source
+from fbops.runtime import Array, Device, Source
 from fbops.spec.model import Spec
 from fbops.spec.windows import DAY_NS
 
@@ -41,6 +41,7 @@ class Environment:
     ) -> None:
         self.device = device
         self.variants = len(settings)
+        self._plain = are_plain(settings)
         self._flattens = spec.windows.at_close == "flatten"
         self._module = device.load(Source("policy/environment.cu"))
         every_setting, self._baseline_places = with_baselines(settings)
@@ -86,6 +87,13 @@ class Environment:
 
     def launch(self, kernel: str, threads: int, **arguments: Any) -> None:
         self._module.launch(kernel, threads, **self.arguments | arguments)
+
+    def runner(self, seats: NDArray[np.void], outputs: Array) -> Callable[[int, int], None]:
+        """Takes a range of steps in one launch, for seats whose outputs are all known."""
+        plain = self._plain and self.arguments["fills"] is None and seats["width"].max() <= 1
+        kernel = "policy_run_plain" if plain else "policy_run"
+        arguments = {"seats": self.device.array(seats), "outputs": outputs}
+        return lambda begin, end: self.launch(kernel, len(seats), begin=begin, end=end, **arguments)
 
     def close(self) -> None:
         self.launch("policy_flatten" if self._flattens else "policy_mark", self._backtests.size)

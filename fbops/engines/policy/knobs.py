@@ -47,17 +47,27 @@ _SPREAD_OF_THE_DATA = -1.0
 
 def variant_settings(variants: pa.Table, section: Policy) -> NDArray[np.void]:
     settings = np.zeros(variants.num_rows, SETTINGS)
-    for knob in (*_ACCOUNT, *_POLICY_ONLY, *SCENARIOS):
-        column = variants[knob.name]
-        if knob.name == "spread":
-            column = column.cast(pa.float64()).fill_null(_SPREAD_OF_THE_DATA)
-        settings[knob.name] = column.to_numpy()
+    for name in {knob.name for knob in (*PARAMS, *SCENARIOS)}.intersection(SETTINGS.names or ()):
+        column = (
+            variants[name].fill_null(_SPREAD_OF_THE_DATA) if name == "spread" else variants[name]
+        )
+        settings[name] = column.to_numpy()
+    cap, margin = variants["max_leverage"].to_numpy(), variants["margin"].to_numpy()
+    with np.errstate(divide="ignore", over="ignore"):
+        settings["leverage"] = np.minimum(np.where(cap > 0, cap, np.inf), 1 / margin)
     settings["max_gap"] = NEVER
     if "max_gap_ns" in variants.column_names:
         settings["max_gap"] = variants["max_gap_ns"].cast(pa.int64()).fill_null(NEVER).to_numpy()
     settings["order_costs"] = section.order_costs
     settings["urgency_costs"] = section.urgency_costs
     return settings
+
+
+def are_plain(settings: NDArray[np.void]) -> bool:
+    """Whether no variant uses what the kernel's plain environment leaves out."""
+    plan = ("plan_bars", "plan_target_bps", "plan_stop_bps")
+    left_out = ("kelly_fraction", "whole_lots", "impact_bps", "holding_bps", *plan)
+    return not any(settings[name].any() for name in left_out)
 
 
 def with_baselines(settings: NDArray[np.void]) -> tuple[NDArray[np.void], NDArray[np.int64]]:

@@ -60,7 +60,7 @@ SERIES = np.dtype(
 )
 SETTINGS = np.dtype(
     [
-        *_floats("max_position max_leverage margin capital_floor"),
+        *_floats("max_position capital_floor leverage"),
         *_ints("whole_lots max_gap"),
         *_floats("cost_bps taker_fee holding_bps impact_bps spread"),
         ("order_costs", "f8", 3),
@@ -79,7 +79,7 @@ _CHOICE = [
     *_PLAN,
 ]
 _TRADE = _floats("gross fees size") + _ints("bars regime") + _floats("stop target max_bars")
-_MARKET = _ints("bar ts sample") + _floats("close change spread volume flow trend_rank")
+_MARKET = _ints("bar ts sample regime") + _floats("close change spread volume flow")
 _TALLY = [
     *_ints("actions_chosen actions_carried_out actions_filtered"),
     *_ints("chosen_buys chosen_sells buys sells"),

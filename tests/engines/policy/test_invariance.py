@@ -93,6 +93,23 @@ def test_the_gpu_gives_the_bits_of_the_cpu(name, cpu, gpu):
     assert_same_bits(*({key: pa.table(one) for key, one in each.items()} for each in replays))
 
 
+@pytest.mark.parametrize("output", ["exposure", "factored", "prediction"])
+def test_a_variant_is_the_same_beside_one_that_uses_more_of_the_environment(output, device, cpu):
+    series = (
+        [bars | {"act": bars["act"] % 5} for bars in SERIES] if output == "exposure" else SERIES
+    )
+    harness = Harness(
+        series,
+        {"model": Given("x0" if output == "prediction" else "act", output=output)},
+        params={"max_position": [1, 3000], "capital_floor": [0, 99_000]},
+        scenarios={"holding_bps": [0, 1]},
+    )
+    alone = harness.tables(device, chunk=50, variants=slice(None, None, 2))["metrics"]
+    together = harness.tables(cpu)["metrics"].filter(pc.field("variant").isin([0, 2, 4, 6]))
+    assert 0 < sum(alone["ruined"].to_pylist()) < alone.num_rows
+    assert_same_bits({"metrics": alone}, {"metrics": together})
+
+
 def test_the_tape_holds_every_trade_with_the_state_that_opened_it():
     harness = harness_for("dqn", bars_with_actions(700, 1))
     tables, replay = harness.tables(), harness.replay(4)
