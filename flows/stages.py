@@ -18,14 +18,13 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run
 
-from fbops.pipeline.progress import Progress
+from fbops.pipeline.progress import LoggedProgress, Progress
 from fbops.pipeline.record import Cancelled
 
 CONSOLE: ContextVar[Progress | None] = ContextVar("console", default=None)
 """Where a flow that the command line started also shows its progress."""
 
 _POLL_S = 2.0
-_LOG_S = 30.0
 
 
 def as_task(name: str, work: Callable[[], Any]) -> Any:
@@ -46,6 +45,11 @@ def publish_markdown(name: str, kind: str, markdown: str) -> None:
     create_markdown_artifact(markdown, key=key)
 
 
+class _RunLog(LoggedProgress):
+    def note(self, text: str) -> None:
+        get_run_logger().info("%s", text)
+
+
 class FlowProgress(Progress):
     """Logs to the flow run, and stops the run when that is cancelled.
 
@@ -53,30 +57,24 @@ class FlowProgress(Progress):
     """
 
     def __init__(self) -> None:
-        self._console = CONSOLE.get() or Progress()
+        self._log, self._console = _RunLog(), CONSOLE.get() or Progress()
         self._flow_run = flow_run.id
-        self._total = self._done = 0
-        self._polled, self._logged = -math.inf, time.monotonic()
+        self._polled = -math.inf
 
     def note(self, text: str) -> None:
-        get_run_logger().info("%s", text)
+        self._log.note(text)
         self._console.note(text)
 
     @contextmanager
     def simulating(self, total: int, done: int) -> Iterator[None]:
-        self._total, self._done = total, done
-        with self._console.simulating(total, done):
+        with self._log.simulating(total, done), self._console.simulating(total, done):
             yield
 
     def advance(self, work: int) -> None:
+        self._log.advance(work)
         self._console.advance(work)
-        self._done += work
-        now = time.monotonic()
-        if now - self._logged > _LOG_S:
-            self._logged = now
-            get_run_logger().info("%.0f%% simulated", 100 * self._done / self._total)
-        if now - self._polled > _POLL_S:
-            self._polled = now
+        if time.monotonic() - self._polled > _POLL_S:
+            self._polled = time.monotonic()
             if self._is_cancelled():
                 raise Cancelled("cancelled from Prefect; the same run resumes where it stopped")
 

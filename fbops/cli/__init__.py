@@ -52,3 +52,6 @@ def main() -> None:
     except FbopsError as error:
         typer.echo(f"error: {error}", err=True)
         sys.exit(error.exit_status)
+    except OSError as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(1)

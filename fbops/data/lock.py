@@ -14,6 +14,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
 
 from fbops.data import filesystem
 from fbops.errors import FbopsError
@@ -93,11 +94,9 @@ def _holder_is_dead(lease: str) -> bool:
 
 
 def _machine() -> str:
-    """Names the set of process ids that this process can see."""
-    import psutil
-
-    namespace = ""
+    """Names the set of process ids that this process can see: a container has its own."""
+    facts = [socket.gethostname()]
     with suppress(OSError):
-        namespace = os.readlink("/proc/self/ns/pid")
-    identity = f"{socket.gethostname()} {psutil.boot_time():.0f} {namespace}"
-    return hashlib.sha256(identity.encode()).hexdigest()[:16]
+        facts.append(os.readlink("/proc/self/ns/pid"))
+        facts.append(Path("/proc/sys/kernel/random/boot_id").read_text())
+    return hashlib.sha256(" ".join(facts).encode()).hexdigest()[:16]

@@ -17,8 +17,9 @@ from fbops.errors import BackendError, FbopsError, RunError, SpecError, Strategy
 from fbops.pipeline.plan import Plan
 from fbops.pipeline.planner import Task
 from fbops.pipeline.progress import Progress
+from fbops.pipeline.settings import data_cache
 from fbops.pipeline.task import Order, Outcome, pickled, simulate
-from fbops.pipeline.workers import submit
+from fbops.pipeline.workers import check_connected, submit
 from fbops.results.ledger import Cells, Ledger
 from fbops.runtime import Counters
 
@@ -71,6 +72,7 @@ class Execution:
                 try:
                     future = ended.get(timeout=_TICK_S)
                 except queue.Empty:
+                    check_connected(client)
                     self._progress.advance(0)
                     continue
                 task = running.pop(future)
@@ -148,6 +150,8 @@ def failure_of(plan: Plan, failures: dict[int, Outcome]) -> FbopsError:
     errors = {place: o.error for place, o in sorted(failures.items()) if o.error is not None}
     lines = [f"  {plan.name_of(place)}: {error}" for place, error in errors.items()]
     shown = lines[:3] + [f"  and {len(lines) - 3} more, listed in the manifest"] * (len(lines) > 3)
+    if any(data_cache() in line for line in lines):
+        shown.append(f"{data_cache()} is only a cache: delete what is damaged, and run again")
     kinds = {type(error) for error in errors.values()}
     others = len(plan.windows) - len(lines)
     kept = f"; the other {others:,} are done, and are kept for the next attempt" if others else ""

@@ -1,7 +1,10 @@
 """How a run tells its caller what it is doing."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_NOTE_EVERY_S = 60
 
 
 class Progress:
@@ -18,7 +21,22 @@ class Progress:
         """Also called with 0 while nothing ends. It may raise, to stop the run."""
 
 
-class ConsoleProgress(Progress):
+class LoggedProgress(Progress):
+    """Notes the share done now and then, for a log that cannot show a bar."""
+
+    @contextmanager
+    def simulating(self, total: int, done: int) -> Iterator[None]:
+        self._total, self._done, self._noted = total, done, time.monotonic()
+        yield
+
+    def advance(self, work: int) -> None:
+        self._done += work
+        if work and time.monotonic() - self._noted > _NOTE_EVERY_S:
+            self._noted = time.monotonic()
+            self.note(f"{self._done / self._total:.0%} simulated")
+
+
+class ConsoleProgress(LoggedProgress):
     """Notes on standard error, and a bar where that is a terminal or a notebook."""
 
     def __init__(self) -> None:
@@ -46,10 +64,12 @@ class ConsoleProgress(Progress):
             *columns, console=self._console, transient=True, disable=not visible
         )
         self._task = self._bar.add_task("", total=total, completed=done)
-        with self._bar:
+        with super().simulating(total, done), self._bar:
             yield
 
     def advance(self, work: int) -> None:
+        if self._bar.disable:
+            super().advance(work)
         self._bar.advance(self._task, work)
 
 

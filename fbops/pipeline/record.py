@@ -171,7 +171,7 @@ class Record:
         if results:
             # The run was complete once, and has been damaged since. Keep what is sound.
             adopt(self.ledger, self._plan.variants, RunReader(folder.root, allow_incomplete=True))
-            for dataset in {name.partition("/")[0] for name in results}:
+            for dataset in {name.partition("/")[0] for name in results} & set(folder.names()):
                 folder.remove(dataset)
             self._manifest["files"] = own
 

@@ -4,6 +4,7 @@ import json
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fbops._version import __version__
 from fbops.data import filesystem
 from fbops.data.model import Part, RowGroup, Window
 from fbops.data.stream import stream_chunks
@@ -128,19 +130,19 @@ def _job_of(run: RunReader, spec: Spec, variants: pa.Table) -> Job:
         for axis in run.manifest["axes"]
         if axis["from_params_file"]
     }
-    job = prepare(for_engine(with_columns(spec, "params_file", columns)), run.stored_files())
+    with _needing_inputs(run):
+        job = prepare(for_engine(with_columns(spec, "params_file", columns)), run.stored_files())
     ours, theirs = job_hashes(job), run.manifest["hashes"]
-    if ours["engine_version"] != theirs["engine_version"]:
+    changed = [name for name in ours if ours[name] != theirs[name]]
+    made_by = run.manifest["versions"]["fbops"]
+    if changed and (made_by != __version__ or "engine_version" in changed):
         warnings.warn(
-            f"{run.folder} was made by another version of the {spec.engine} engine, "
-            "so this replay may differ from its metrics",
+            f"{run.folder} was made by another version of the {spec.engine} engine (fbops "
+            f"{made_by}), so this replay may differ from its metrics",
             stacklevel=4,
         )
-    elif changed := [name for name in ("strategy", "settings") if ours[name] != theirs[name]]:
-        raise InputError(
-            f"{run.folder}: cannot replay, since the run had other {' and '.join(changed)} "
-            "than its spec has now"
-        )
+    elif changed:
+        raise InputError(f"{run.folder}: the spec does not have the run's {' and '.join(changed)}")
     return job
 
 
@@ -148,7 +150,7 @@ def _windows_of(run: RunReader, spec: Spec, job: Job, wanted: dict[str, int]) ->
     """From the parts that the run read if they are still there, or else from the spec's paths."""
     parts = [_part_from(entry) for entry in json.loads(run.read(PARTS))]
     if not parts or not all(filesystem.exists(part.path) for part in parts):
-        with Workers(Settings(backend="cpu")) as workers:
+        with _needing_inputs(run), Workers(Settings(backend="cpu")) as workers:
             parts = find_parts(spec, job.kind, workers, Progress())
     by_key = {window_key(job, window): window for window in job.windows(parts)}
     if lost := [place for key, place in wanted.items() if key not in by_key]:
@@ -157,6 +159,17 @@ def _windows_of(run: RunReader, spec: Spec, job: Job, wanted: dict[str, int]) ->
             "would not show what it did; give a spec that names the files as they were"
         )
     return {place: by_key[key] for key, place in wanted.items()}
+
+
+@contextmanager
+def _needing_inputs(run: RunReader) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(
+            f"{run.folder}: cannot replay: {error}. If the run's inputs have moved, or were Python "
+            "objects, give its spec again: --spec, or fbops.open(path, spec=spec)"
+        ) from None
 
 
 def _part_from(entry: dict[str, Any]) -> Part:

@@ -28,6 +28,8 @@ class Order:
     cells: Cells
     chunk_rows: int
     backend: str
+    versions: dict[str, str] = field(default_factory=lambda: versions())
+    """The driver's, since a worker may join after the check at the start."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Outcome:
 
 def simulate(order: Order) -> Outcome:
     try:
+        if order.versions != versions():
+            raise BackendError(f"a worker has {versions()}, and the driver {order.versions}")
         job = _loaded(order.job)
         device = get_device(order.backend)
         columns = job.columns(order.windows)

@@ -6,13 +6,14 @@ Starting worker processes takes seconds, so none start until there is work that 
 import uuid
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import CancelledError
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
 from fbops.data import filesystem
-from fbops.errors import BackendError, InputError
+from fbops.errors import BackendError, FbopsError, InputError, RunError
 from fbops.pipeline import clusters, task
 from fbops.pipeline.planner import Capacity
 from fbops.pipeline.settings import Settings
@@ -116,14 +117,10 @@ class Workers:
             return [function(item) for item in items]
         futures = [submit(client, _returning_errors, function, item) for item in items]
         try:
-            results: list[Result] = []
-            for future in futures:
-                results.append(future.result())
-                if isinstance(results[-1], InputError):
-                    raise results[-1]
-            return results
+            return [_result_of(future) for future in futures]
         finally:
-            client.cancel(futures)
+            if client.status == "running":
+                client.cancel(futures)
 
     def check_readable(self, paths: Sequence[str]) -> None:
         if not self._settings.is_remote:
@@ -181,8 +178,7 @@ class Workers:
         return self._client
 
     def _wait_for_a_worker(self) -> None:
-        if self._client.status != "running":
-            raise BackendError(f"the Dask client is {self._client.status}")
+        check_connected(self._client)
         if self._client.nthreads():
             return
         try:
@@ -217,7 +213,13 @@ class Workers:
         return answers
 
 
+def check_connected(client: Any) -> None:
+    if client.status != "running":
+        raise RunError(f"the connection to the Dask scheduler is {client.status}")
+
+
 def submit(client: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+    check_connected(client)
     with warnings.catch_warnings():
         # Scattering, as Dask advises, would lose the arguments with a worker that dies.
         warnings.filterwarnings("ignore", "Sending large graph")
@@ -225,12 +227,26 @@ def submit(client: Any, function: Callable[..., Any], *arguments: Any) -> Any:
         return client.submit(function, *arguments, key=name)
 
 
-def _returning_errors(function: Callable[[Item], Result], item: Item) -> Result | InputError:
+def _returning_errors(function: Callable[[Item], Result], item: Item) -> Result | FbopsError:
     """Bad input that is raised on a worker would be logged there as a crash."""
     try:
         return function(item)
-    except InputError as error:
+    except FbopsError as error:
         return type(error)(str(error))
+
+
+def _result_of(future: Any) -> Any:
+    from distributed import KilledWorker
+
+    try:
+        result = future.result()
+    except KilledWorker:
+        raise RunError("a worker died each time it read one of the files") from None
+    except CancelledError as error:
+        raise RunError(f"the Dask cluster dropped a task: {error}") from None
+    if isinstance(result, FbopsError):
+        raise result
+    return result
 
 
 def _missing(paths: Sequence[str]) -> list[str]:

@@ -10,7 +10,7 @@ from fbops.data import filesystem
 from fbops.data.lock import LEASE_SECONDS, IsHeld, locked
 from fbops.errors import RunError
 
-SCRATCH = "tmp"
+SCRATCH = ".fbops-tmp"
 """Half-written files stay here: a stray one inside a dataset would break other readers."""
 LOCK = ".lock"
 

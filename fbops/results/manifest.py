@@ -23,7 +23,7 @@ COMPLETE = "complete"
 
 Manifest = dict[str, Any]
 
-_REQUIRED = {"format_version", "run_id", "state", "spec", "identity", "axes", "files"}
+_REQUIRED = {"format_version", "state", "hashes", "spec_as_given", "axes", "files"}
 
 
 def read_manifest(folder: Folder) -> Manifest:

@@ -33,6 +33,12 @@ def test_run_ends_with_the_best_params_and_a_warning(small_spec, clean_run, tmp_
     assert int(best.split()[0]) == worst.pnl.idxmax()
 
 
+def test_a_terminal_gets_a_progress_bar(small_spec, tmp_path, monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    assert "100%" in command("run", small_spec, "--out", tmp_path, *DIRECT).err
+
+
 def test_a_small_run_imports_neither_dask_nor_prefect(small_spec, tmp_path):
     environment = os.environ | {"PREFECT_HOME": str(tmp_path / "home")}
     environment.pop("PREFECT_API_URL", None)

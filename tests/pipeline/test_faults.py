@@ -56,7 +56,8 @@ def assert_resumes(spec, out, clean_run):
     assert attempt["resumed_backtests"] > 0
     assert attempt["resumed_backtests"] + attempt["simulated_backtests"] == 1000
     assert_same_results(run, clean_run)
-    assert not {"work", "tmp"} & set(os.listdir(out))
+    assert set(os.listdir(out)) == set(os.listdir(clean_run.path))
+    assert not (out / "work").exists()
     return attempt
 
 

@@ -12,9 +12,17 @@ from distributed import LocalCluster, Security
 
 import fbops
 from fbops.data import filesystem
+from fbops.data.synthetic import synthetic_bars
+from fbops.pipeline.progress import Progress
 from fbops.strategies import quote
 from tests.support.paused import paused_command
-from tests.support.runs import assert_same_results, command, run_quietly
+from tests.support.runs import (
+    assert_incomplete,
+    assert_same_results,
+    command,
+    run_quietly,
+    run_with,
+)
 from tests.support.servers import S3_KEY_ID, S3_SECRET, free_port
 
 
@@ -44,6 +52,41 @@ def test_a_strategy_reaches_workers_that_lack_its_file(
     assert_same_results(run, clean_run)
     assert run.manifest["spec"]["strategy"] == "<quote>"
     assert dask_client.submit(abs, -1).result() == 1
+
+
+def test_a_policy_in_a_file_reaches_the_workers_and_keeps_its_tape(dask_client, tmp_path):
+    model = tmp_path / "model.py"
+    model.write_text(
+        "def follow(states):\n    return 2 + 2 * (states[:, 0] > 0) - 2 * (states[:, 0] < -1)"
+    )
+    policy = {"model": f"{model}:follow", "state": {"market": ["signal"]}, "tape": "trades"}
+    spec = {
+        "engine": "policy",
+        "data": {"paths": synthetic_bars(600, length="1h").to_pandas()},
+        "windows": {"length": "1w", "warmup": "50 bars"},
+        "policy": policy | {"reads_portfolio": False},
+        "scenarios": {"cost_bps": {"start": 0, "stop": 3.9, "count": 40}},
+    }
+    here = run_quietly(spec, tmp_path / "here")
+    there = run_with(spec, tmp_path / "there", client=dask_client, task_backtests=32)
+    assert_same_results(there, here)
+    assert len(there.dataset("trades")) == there.summary().trades.sum() > 0
+    model.unlink()
+    assert there.replay(39).trades.equals(here.replay(39).trades)
+
+
+def test_losing_the_scheduler_leaves_a_run_that_resumes(
+    small_spec, clean_run, dask_client, tmp_path
+):
+    class Disconnect(Progress):
+        def advance(self, work):
+            if work:
+                dask_client.close()
+
+    with pytest.raises(fbops.RunError, match="Dask"):
+        run_with(small_spec, tmp_path, Disconnect(), client=dask_client, task_backtests=32)
+    assert_incomplete(tmp_path, "failed")
+    assert_same_results(run_quietly(small_spec, tmp_path), clean_run)
 
 
 def test_a_worker_without_a_gpu_is_reported_first(small_spec, dask_client, tmp_path):

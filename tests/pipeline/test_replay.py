@@ -88,6 +88,8 @@ def test_without_the_cache_the_raw_files_must_be_as_they_were(own_spec, tmp_path
     moved = own_spec.parent.rename(tmp_path / "moved")
     changed = sorted(moved.glob("data/*.mbp-10.parquet"))[1]
     pq.write_table(pq.read_table(changed).slice(1), changed)
+    with pytest.raises(fbops.DataError, match=r"no file matches\. If the run's inputs have moved"):
+        fbops.open(tmp_path / "run").replay(3)
     run = fbops.open(tmp_path / "run", spec=moved / own_spec.name)
     assert len(run.replay(3, 0).fills) == run.metrics().fills[3]
     with pytest.raises(fbops.DataError, match="the inputs of window 2 have changed"):

@@ -62,8 +62,11 @@ def test_task_and_chunk_sizes_change_no_bit(
 def test_a_local_cluster_changes_no_bit_and_listens_on_loopback_alone(
     small_spec, clean_run, tmp_path
 ):
+    here = psutil.Process()
+    of_other_tests = set(here.children())
+
     def listening():
-        family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        family = {here, *here.children()} - of_other_tests
         return {c.laddr for p in family for c in p.net_connections() if c.status == "LISTEN"}
 
     class Listeners(Progress):
