@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fbops.bench.case import Bench, Case, Figure
+from fbops.bench.case import Bench, Case, Figure, Unavailable
 from fbops.data.model import BAR_COLUMNS
 from fbops.data.stream import memory_chunks, memory_window
 from fbops.data.synthetic import synthetic_bars
@@ -61,22 +61,20 @@ def closed_loop(bench: Bench, windows: int, bars: int, target: float | None) -> 
     }
     variants, work = _sweep(spec, series, bench.device)
     metrics = work()
-    kernels, whole = _rates(bench, work, metrics, target)
-    yield from (kernels, whole)
-    if bench.device.name == "gpu" and find_spec("torch"):
-        from fbops.bench.policy_torch import TorchLoop
+    yield from _rates(bench, work, metrics, target)
+    if bench.device.name == "cpu":
+        return
+    if find_spec("torch") is None:
+        raise Unavailable("the loop to compare with needs PyTorch, installed beside fbops")
+    from fbops.bench.policy_torch import TorchLoop
 
-        loop = TorchLoop(weights, series, names, variants["max_position"].to_numpy(), _TICK)
-        same = np.isclose(loop.run().ravel(), metrics["pnl"].to_numpy(), rtol=1e-9).mean()
-        if same < 0.9:
-            raise RuntimeError(f"only {same:.1%} of the PyTorch loop's backtests match the engine")
-        seconds, _ = bench.measure(loop.run)
-        note = f"profit alone; equal in {same:.1%} of backtests, as near ties round either way"
-        yield Figure(
-            "PyTorch, a step at a time", metrics.num_rows * bars / seconds, _UNIT, note=note
-        )
-    elif bench.device.name == "gpu":
-        yield Figure("PyTorch, a step at a time", 0, _UNIT, note="not run: install torch")
+    loop = TorchLoop(weights, series, names, variants["max_position"].to_numpy(), _TICK)
+    same = np.isclose(loop.run().ravel(), metrics["pnl"].to_numpy(), rtol=1e-9).mean()
+    if same < 0.9:
+        raise RuntimeError(f"only {same:.1%} of the PyTorch loop's backtests match the engine")
+    seconds, _ = bench.measure(loop.run)
+    note = f"profit alone; equal in {same:.1%} of backtests, as near ties round either way"
+    yield Figure("PyTorch, a step at a time", metrics.num_rows * bars / seconds, _UNIT, note=note)
 
 
 def _rates(

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -70,6 +71,15 @@ class WalkForward(Section):
     embargo: NonNegativeInt = 0
     """Bars between the purged ones and the window, of which training reads nothing."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _tests_are_windows(cls, given: Any) -> Any:
+        if isinstance(given, Mapping) and "test" in given:
+            raise ValueError(
+                'it has no `test`: the windows are the tests, as in windows.length = "1w"'
+            )
+        return given
+
 
 class Policy(Section):
     kind: Kind | None = None
@@ -97,6 +107,11 @@ class Policy(Section):
     flow: str | None = None
     """A feature or column from -1 (all selling) to 1 (all buying), for the impact of a trade."""
     tape: Literal["none", "trades", "states"] = "none"
+
+    @property
+    def learns(self) -> bool:
+        """Whether each window needs bars from before it, to scale by or to fit on."""
+        return self.fit is not None or (bool(self.state.names) and self.state.scale != "none")
 
     @field_validator("model", "fit")
     @classmethod

@@ -62,13 +62,12 @@ def training_bars(window: Window, spec: Spec) -> range:
 
 def cut_folds(parts: Sequence[Part], spec: Spec) -> list[Window]:
     """The spec's windows that have enough before them to learn from, with those rows."""
-    walk, state = spec.policy.walk_forward, spec.policy.state
+    walk, learns = spec.policy.walk_forward, spec.policy.learns
     if walk is None:
-        scaled = state.names and state.scale != "none"
-        folds = [w for w in cut_windows(parts, spec) if w.warmup_rows > 1 or not scaled]
+        folds = [w for w in cut_windows(parts, spec) if w.warmup_rows > 1 or not learns]
         if not folds:
             raise SpecError(
-                "windows.warmup: no window has earlier bars to scale its features by; "
+                "windows.warmup: no window has earlier bars to scale by or to fit on; "
                 "use shorter windows, or a later data.start"
             )
         return folds

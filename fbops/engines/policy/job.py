@@ -35,18 +35,8 @@ ENGINE_VERSION = 1
 
 
 def prepare(spec: Spec, stored: Mapping[str, bytes] | None = None) -> "PolicyJob":
-    if spec.strategy is not None:
-        raise SpecError("strategy: the policy engine takes policy.model or policy.fit instead")
-    for key in spec.risk.model_dump(exclude_none=True):
-        raise SpecError(
-            f"risk.{key}: it is for the book engine; a policy has the params max_position, "
-            "capital_floor and plan_bars"
-        )
-    if spec.data.orders is not None:
-        raise SpecError('data.orders: only the book engine sends orders; use policy.kind = "given"')
-    state = spec.policy.state
-    learns = spec.policy.fit is not None or (state.names and state.scale != "none")
-    if learns and spec.policy.walk_forward is None and not spec.windows.warmup:
+    _refuse_other_engines_keys(spec)
+    if spec.policy.learns and spec.policy.walk_forward is None and not spec.windows.warmup:
         raise SpecError(
             "policy.walk_forward: missing, and scaling and fitting need bars from before each "
             'window; write walk_forward = { train = "5d" }'
@@ -277,6 +267,19 @@ class PolicyJob(Job):
                 "window; train on more bars, or lengthen windows.warmup"
             )
         return list(errors.ravel())
+
+
+def _refuse_other_engines_keys(spec: Spec) -> None:
+    if spec.strategy is not None:
+        raise SpecError("strategy: the policy engine takes policy.model or policy.fit instead")
+    if spec.data.orders is not None:
+        raise SpecError('data.orders: only the book engine sends orders; use policy.kind = "given"')
+    for table in ("risk", "trades"):
+        if keys := list(getattr(spec, table).model_dump(exclude_defaults=True)):
+            raise SpecError(
+                f"{table}.{keys[0]}: it is for another engine; a policy has the params "
+                "max_position, capital_floor, plan_bars, plan_target_bps and plan_stop_bps"
+            )
 
 
 def _rewards(variants: pa.Table, capital: Any) -> Any:

@@ -87,6 +87,11 @@ def test_folds_roll_or_are_anchored(walk, windows, expected):
         assert train.bars.close.iloc[-1] - 100 == start - 1 - walk.get("embargo", 0)
 
 
+def test_without_walk_forward_a_fit_learns_from_the_warmup():
+    found = trainings(12, None, warmup="6 bars")
+    assert {start: trained_on(train) for start, train in found.items()} == {5: (0, 4), 10: (4, 9)}
+
+
 def test_features_are_scaled_by_the_training_bars_alone():
     values = [1e6, 1, 2, 3, 1e6, 1e6, 2, 4, np.nan, 1e6]
     policy = {
@@ -345,6 +350,7 @@ SCALED = {"state": {"market": ["x0"]}}
         ({"model": Supervised(IDENTITY)}, {}, "policy.state: it is empty"),
         ({"model": stay_flat, "walk_forward": {"train": "9d"}}, {}, "no window has '9d' before"),
         ({"model": stay_flat, "walk_forward": {"train": 1.5}}, {}, "neither a whole number"),
+        ({"model": stay_flat, "walk_forward": {"test": 5}}, {}, "the windows are the tests"),
         ({"model": Given("x9")}, {}, "'x9' is not a feature, a signal or a column"),
         ({"model": stay_flat}, {"params": {"capital_floor": 1e5}}, "not below the starting"),
         ({"model": stay_flat}, {"scenarios": {"margin": 6}}, "scenarios.margin: 6.0 is above 1"),
