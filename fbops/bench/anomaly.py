@@ -45,8 +45,8 @@ def _one_core(bench: Bench) -> Iterator[Figure]:
         seconds, _ = bench.measure(partial(detector.update, timed), repeats=1)
         timings.append((len(timed), seconds))
     steps, spent = np.array(timings).T
-    yield Figure("all series", steps.sum() / spent.sum(), "steps/s", at_least=20_000)
-    yield Figure("the slowest series", (steps / spent).min(), "steps/s")
+    yield Figure("all series", float(steps.sum() / spent.sum()), "steps/s", at_least=20_000)
+    yield Figure("the slowest series", float((steps / spent).min()), "steps/s")
 
 
 def _many_streams(bench: Bench) -> Iterator[Figure]:

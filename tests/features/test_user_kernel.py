@@ -186,6 +186,8 @@ def test_a_compile_error_names_the_users_line(tmp_path):
     ) as info:
         fbops.kernel(file)
     assert info.value.exit_status == 2
+    with pytest.raises(CompileError, match=r"kernel source, line 6: a \{ is still open"):
+        fbops.kernel(CUDA_MEAN.rstrip("}\n"))
 
 
 @pytest.mark.nvrtc

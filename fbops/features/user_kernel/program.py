@@ -92,10 +92,12 @@ class Program:
         if found is None:
             return KernelError(f"{self.label}: does not compile:\n{log}")
         lines = self.options.code.rstrip().split("\n")
-        # An unclosed brace is found only after the last line.
-        line = min(int(found[1]), len(lines))
+        line, cause = min(int(found[1]), len(lines)), found[2]
+        # The compiler notices an unclosed brace only in our own code, which follows the user's.
+        if self.options.code.count("{") > self.options.code.count("}"):
+            line, cause = len(lines), "a { is still open at the end of the source"
         return KernelError(
-            f"{self.label}, line {line}: {found[2]}\n    {lines[line - 1].strip()}\n\n{log}"
+            f"{self.label}, line {line}: {cause}\n    {lines[line - 1].strip()}\n\n{log}"
         )
 
     @cached_property

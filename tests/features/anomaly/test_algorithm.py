@@ -15,6 +15,7 @@ VARIANTS = {
     "plain": {},
     "punished": {"punishment": 0.08, "seed": 7, "initial": 0.45, "range_rule": False},
     "timed": {"period": "1d", "resolution": 0.3, "increment": 0.3, "decrement": 0.25},
+    "wide": {"cells": 16, "segments": 1, "synapses": 8, "active_columns": 24, "matching": 4},
 }
 A, B, C, D, X, Y = range(0, 600, 100)
 
