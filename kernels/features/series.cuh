@@ -43,10 +43,7 @@ namespace features {
 FB_FN f64 finite_or_nan(f64 x) { return fb::isfinite(x) ? x : fb::nan(); }
 
 #if FB_GPU
-#ifndef STEPS_UNROLLED
-#define STEPS_UNROLLED 4
-#endif
-constexpr int BATCH = 16, UNROLLED = STEPS_UNROLLED;
+constexpr int BATCH = 16;
 using Tile = f64[LANES][LANES + 1];
 
 // The lanes move neighbouring rows of one series at a time, from row `done` on. All of a batch's
@@ -108,7 +105,7 @@ FB_FN void walk(Indicator& indicator, const SeriesSetting& setting, Ring ring, i
     f64 next[IN];  // Read a step ahead: a lone warp has nothing else to do while it waits.
     FB_UNROLL
     for (int k = 0; k < IN; ++k) next[k] = tiles[k][lane][0];
-#pragma unroll UNROLLED
+#pragma unroll 4
     for (int at = 0; at < count; ++at) {
       f64 in[IN], out[OUT];
       FB_UNROLL
