@@ -31,7 +31,7 @@ BARS = 200_000
 BTC = "bars/btc-perp-20211231-20220201_1m.csv"
 
 _MINUTE_NS = 60 * 10**9
-_FAST, _SLOW = 20, 100
+_PERIODS = {"fast": 20, "slow": 100}
 _RATE = "bars x variants/s"
 
 Bars = Mapping[str, NDArray[Any]]
@@ -47,8 +47,7 @@ def trend(ctx: Any) -> int:
 
 
 def minute_bars(prices: Mapping[str, Any]) -> Bars:
-    ts_open = np.datetime64("2024-01-01", "ns").astype(np.int64)
-    ts_open += _MINUTE_NS * np.arange(len(prices["close"]))
+    ts_open = pd.Timestamp("2024-01-01").value + _MINUTE_NS * np.arange(len(prices["close"]))
     columns = {name: np.ascontiguousarray(prices[name], np.float64) for name in PRICES}
     return {"ts_open": ts_open, "ts_close": ts_open + _MINUTE_NS, **columns}
 
@@ -62,8 +61,16 @@ def random_walk(bars: int) -> Bars:
     return minute_bars(dict(zip(PRICES, prices, strict=True)))
 
 
+def with_averages(bars: Bars) -> Bars:
+    close = pd.Series(bars["close"])
+    return {**bars, **{name: close.rolling(n).mean().to_numpy() for name, n in _PERIODS.items()}}
+
+
 class TrendSweep:
-    """The `trend` rule on one window, with a grid of distances in percent."""
+    """The `trend` rule on one window, with a grid of distances in percent.
+
+    Its averages are computed as features, unless the bars have them as columns.
+    """
 
     def __init__(self, bars: Bars, tick: float, params: Mapping[str, Any], device: Device) -> None:
         spec = {
@@ -71,8 +78,9 @@ class TrendSweep:
             "strategy": trend,
             "instrument": {"tick": tick, "multiplier": 50},
             "features": {
-                "fast": {"kind": "sma", "period": _FAST},
-                "slow": {"kind": "sma", "period": _SLOW},
+                name: {"kind": "sma", "period": period}
+                for name, period in _PERIODS.items()
+                if name not in bars
             },
             "trades": {"unit": "percent"},
             # vectorbt drops a signal on the bar of an exit, which this does too.
@@ -122,11 +130,11 @@ class PeerRun:
 
 
 def run_vectorbt(sweep: TrendSweep, scratch: Path) -> PeerRun:
-    close, variants = pd.Series(sweep.bars["close"]), sweep.variants
-    signal = np.sign(close.rolling(_FAST).mean() - close.rolling(_SLOW).mean()).fillna(0)
-    given: dict[str, Any] = {name: sweep.bars[name] for name in PRICES}
+    bars, variants = with_averages(sweep.bars), sweep.variants
+    signal = np.sign(np.nan_to_num(bars["fast"] - bars["slow"]))
+    given: dict[str, Any] = {name: bars[name] for name in PRICES}
     given |= {name: variants[name].to_numpy() / 100 for name in ("stop", "target")}
-    given |= {"signal": signal.to_numpy(), "trails": variants["trail_distance"].is_valid()}
+    given |= {"signal": signal, "trails": variants["trail_distance"].is_valid()}
     np.savez(scratch / "given.npz", **given)
     files = (scratch / name for name in ("given.npz", "trades.npz"))
     timing = run_peer(VECTORBT, "vectorbt_trades.py", *files)
@@ -186,8 +194,8 @@ def _percents(low: float, high: float, count: int) -> list[float]:
 
 def _activity(metrics: pa.Table) -> Iterator[Figure]:
     in_market = metrics["bars_held"].to_numpy() / metrics["rows"].to_numpy()
-    yield Figure("least time in the market", 100 * in_market.min(), "% of bars", at_least=50)
-    yield Figure("trades a variant", metrics["trades"].to_numpy().mean(), "trades")
+    yield Figure("least time in the market", 100 * float(in_market.min()), "% of bars", at_least=50)
+    yield Figure("trades a variant", pc.mean(metrics["trades"]).as_py(), "trades")
 
 
 def _on_cpu(bench: Bench) -> Iterator[Figure]:
@@ -208,25 +216,33 @@ def _on_cpu(bench: Bench) -> Iterator[Figure]:
     yield from _activity(metrics)
 
 
-def large_sweep(device: Device) -> TrendSweep:
+def large_sweep(bars: Bars, device: Device) -> TrendSweep:
     params = {
         "stop": _percents(0.05, 0.3, 50),
         "target": _percents(0.05, 0.5, 50),
         "trail_distance": [None, *_percents(0.05, 0.3, 39)],
     }
-    return TrendSweep(random_walk(BARS), 0.25, params, device)
+    return TrendSweep(bars, 0.25, params, device)
 
 
 def _on_gpu(bench: Bench) -> Iterator[Figure]:
-    sweep = large_sweep(bench.device)
-    sweep.metrics()
+    bars = random_walk(BARS)
+    engine_alone = large_sweep(with_averages(bars), bench.device)
+    expected = engine_alone.metrics()
+    _, counters = bench.measure(engine_alone.metrics)
+    rate = engine_alone.work / counters.kernel_seconds
+    yield Figure("kernel", rate, _RATE, at_least=1.5e11, note="the averages given as columns")
+
+    sweep = large_sweep(bars, bench.device)
+    if not sweep.metrics().equals(expected):
+        raise RunError("the sweep's metrics differ between averages computed and given")
     tracemalloc.start()
     metrics = sweep.metrics()
     host_bytes = tracemalloc.get_traced_memory()[1] + metrics.nbytes
     tracemalloc.stop()
     seconds, counters = bench.measure(sweep.metrics)
-    yield Figure("kernels", sweep.work / counters.kernel_seconds, _RATE, at_least=1.5e11)
-    yield Figure("bars in to metrics table out", sweep.work / seconds, _RATE, at_least=5e10)
+    note = "wall time from bars on the host to the table of metrics, averages included"
+    yield Figure("end to end", sweep.work / seconds, _RATE, at_least=5e10, note=note)
     peak = (counters.pool_peak_bytes + host_bytes) / 2**20
     note = f"{counters.pool_peak_bytes / 2**20:,.0f} MiB of it on the device"
     yield Figure("peak memory", peak, "MiB", at_most=1024, note=note)
@@ -248,7 +264,7 @@ CASES = [
     Case(
         "trades-gpu",
         "gpu",
-        _METHOD + "50 stops x 50 targets x 40 trails, features included. Memory is what the sweep "
+        _METHOD + "50 stops x 50 targets x 40 trails. Memory is what the sweep "
         "allocates, on the device and on the host.",
         _on_gpu,
     ),

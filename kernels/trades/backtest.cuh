@@ -1,7 +1,7 @@
 // One backtest: its open trades, its money and its metrics.
 //
 // A bar's profit is recorded only when the next one starts, since the last one's includes the cost
-// of closing. What each bar needs is held by value, for registers; the rest stays in memory.
+// of closing. What each bar needs is held by value, so that it stays in registers.
 #pragma once
 #include "trades/plan.cuh"
 
@@ -13,21 +13,21 @@ struct Backtest {
   const Market& market;
   const Plan& plan;
   Totals& totals;
-  Holding* holdings;
+  Ledger& ledger;
+  Holding* holdings;  // OVERLAP only
   i64 capacity;
   Logged* log;      // REPLAY only
   i64* log_places;  // of the holdings
   f64 bar_number;
   Progress now;
   fb::Returns returns;
-  Trade live;  // without OVERLAP, the open trade; but its entry and first stop are in `holdings`
 
   FB_FN i64 open_trades() const { return OVERLAP ? now.open_trades : now.free_after == fb::infinity(); }
   FB_FN bool allows(f64 side) const { return side * plan.only_side >= 0; }
   FB_FN f64 lots_of(const Request& asked) const { return given(asked.size) ? asked.size : plan.size; }
 
   FB_FN void enter(const Request& asked, const Bar& bar) {
-    const Trade trade = planned(asked, plan, market.grid, bar.open, totals.atr);
+    const Trade trade = planned(asked, plan, market.grid, bar.open, ledger.atr);
     if (!trade.brackets(trade.entry) || !trade.brackets(trade.side * bar.open)) {
       return refuse(trade, lots_of(asked), REJECTED);
     }
@@ -35,7 +35,7 @@ struct Backtest {
       totals.overflowed = 1;
       return;
     }
-    const f64 lots = lots_of(asked), cost = trade.entry + totals.half_spread;
+    const f64 lots = lots_of(asked), cost = trade.entry + ledger.half_spread;
     const f64 last_bar = bar_number - 1 + (given(asked.max_bars) ? asked.max_bars : plan.max_bars);
     const Holding held = {trade, lots, fee(cost, lots, false), bar_number, last_bar};
     if (REPLAY) log_places[open_trades()] = log_entry(trade, lots, held.entry_fee, STILL_OPEN);
@@ -66,7 +66,7 @@ struct Backtest {
     // A flat bar adds only zeros. A warp is seldom all flat, so only a CPU gains by asking.
     if (!FB_GPU && open_trades() == 0 && now.pnl == now.recorded_pnl && returns.shift == 0) return;
     if (FB_UNLIKELY(now.pnl > now.high)) {
-      if (now.high - now.trough > totals.performance.drawdown.deepest) record_fall();
+      if (now.high - now.trough > ledger.deepest) record_fall();
       now.high = now.trough = now.pnl;
     }
     now.trough = fb::min(now.trough, now.pnl);
@@ -93,51 +93,53 @@ struct Backtest {
       fb::Tail::replace_top(tail, lowest.size, tail[lowest.size]);
     }
     lowest.finish(tail);
+    totals.position = now.net + 0.0;
     totals.performance.pnl = now.pnl;
     totals.performance.fees = now.fees;
     totals.performance.trades = closed_trades();
     totals.performance.fills = fills();
-    for (i64 slot = 0; slot < open_trades(); ++slot) totals.volume += holdings[slot].lots;
+    totals.performance.wins = ledger.wins;
+    for (i64 slot = 0; slot < open_trades(); ++slot) ledger.volume += OVERLAP ? holdings[slot].lots : ledger.lots;
   }
 
   FB_FN Holding held_alone() const {
-    Holding held = {live, holdings->lots, holdings->entry_fee, holdings->first_bar, now.due};
-    held.trade.entry = holdings->trade.entry;
-    held.trade.first_stop = holdings->trade.first_stop;
+    Holding held = {now.live, ledger.lots, ledger.entry_fee, ledger.first_bar, now.due};
+    held.trade.entry = ledger.entry;
+    held.trade.first_stop = ledger.first_stop;
     return held;
   }
 
   FB_FN void hold_alone(const Holding& held) {
-    live = held.trade;
+    now.live = held.trade;
     now.due = held.last_bar;
     now.free_after = fb::infinity();
-    holdings->trade.entry = held.trade.entry;
-    holdings->trade.first_stop = held.trade.first_stop;
-    holdings->lots = held.lots;
-    holdings->entry_fee = held.entry_fee;
-    holdings->first_bar = held.first_bar;
+    ledger.entry = held.trade.entry;
+    ledger.first_stop = held.trade.first_stop;
+    ledger.lots = held.lots;
+    ledger.entry_fee = held.entry_fee;
+    ledger.first_bar = held.first_bar;
   }
 
   // Levels that no bar reaches, so that a bar need not ask whether a trade is open.
   FB_FN void hold_nothing(f64 free_after) {
-    live.stop = -fb::infinity();
-    live.target = live.armed_at = now.due = fb::infinity();
+    now.live.stop = -fb::infinity();
+    now.live.target = now.live.armed_at = now.due = fb::infinity();
     now.free_after = free_after;
   }
 
   template <Event EVENT>
   FB_FN void meet_alone(const Bar& bar) {
     if (EVENT == WHOLE_BAR && !REPLAY) {
-      const Bar facing = bar.facing(live.side);
-      const bool ends = live.is_ended_by(facing) | (bar_number >= now.due);
-      if (FB_LIKELY(!ends)) return live.trail(market.grid, facing);
+      const Bar facing = bar.facing(now.live.side);
+      const bool ends = now.live.is_ended_by(facing) | (bar_number >= now.due);
+      if (FB_LIKELY(!ends)) return now.live.trail(market.grid, facing);
     } else if (open_trades() == 0) {
       return;
     }
     Holding held = held_alone();
     const Exit exit = judge<EVENT>(held, bar, 0);
     if (REPLAY && exit.reason == STILL_OPEN) {
-      live = held.trade;
+      now.live = held.trade;
     } else {
       close(held, exit, 0);
       hold_nothing(bar_number + plan.cooldown);
@@ -188,21 +190,21 @@ struct Backtest {
 
   FB_FN void close(const Holding& held, const Exit& exit, i64 slot) {
     const Trade& trade = held.trade;
-    const f64 half_spread = totals.half_spread, price = exit.price - half_spread;
+    const f64 half_spread = ledger.half_spread, price = exit.price - half_spread;
     const f64 exit_fee = fee(price, held.lots, exit.reason == TARGET), fees = held.entry_fee + exit_fee;
     const f64 gross = (exit.price - trade.entry - 2 * half_spread) * held.lots * market.tick_value;
     const f64 r = trade.r(exit.price, 2 * half_spread);
     if (REPLAY) log_exit(log[log_places[slot]], trade, exit, exit_fee, gross - fees, r);
     fill(-trade.side, -price, held.lots, exit_fee);
     const bool wins = fb::is_win(gross, fees), loses = fb::is_win(fees, gross);
-    totals.performance.wins += wins;
-    totals.volume += 2 * held.lots;
-    totals.total_r += r;
-    totals.gross_profit += f64(wins) * (gross - fees);
-    totals.gross_loss += f64(loses) * (fees - gross);
-    totals.bars_held += bar_number - held.first_bar + 1;
-    totals.ambiguous += exit.ambiguous;
-    ++totals.exits[exit.reason];
+    ledger.wins += wins;
+    ledger.volume += 2 * held.lots;
+    ledger.total_r += r;
+    ledger.gross_profit += f64(wins) * (gross - fees);
+    ledger.gross_loss += f64(loses) * (fees - gross);
+    ledger.bars_held += bar_number - held.first_bar + 1;
+    ledger.ambiguous += exit.ambiguous;
+    ++ledger.exits[exit.reason];
   }
 
   // `cost` is the price times `side`.
@@ -222,6 +224,7 @@ struct Backtest {
   FB_FN void record_fall() {
     totals.performance.drawdown.mark(now.high, market.capital);
     totals.performance.drawdown.mark(now.trough, market.capital);
+    ledger.deepest = totals.performance.drawdown.deepest;
   }
 
   FB_FN void record_sample(f64* tail) {
@@ -231,7 +234,7 @@ struct Backtest {
   }
 
   FB_FN i64 closed_trades() const {
-    return totals.exits[STOP] + totals.exits[TRAIL] + totals.exits[TARGET] + totals.exits[TIMEOUT];
+    return ledger.exits[STOP] + ledger.exits[TRAIL] + ledger.exits[TARGET] + ledger.exits[TIMEOUT];
   }
   FB_FN i64 fills() const { return 2 * closed_trades() + open_trades(); }
   FB_FN f64 quoted(const Trade& trade, f64 level) const { return market.grid.price(trade.side * level) + 0.0; }

@@ -36,15 +36,16 @@ struct Span {
 };
 
 // One variant. Distances are in the run's units, and NaN where they are off.
-struct alignas(16) Plan {
+struct Plan {
   f64 stop, target, trail_distance, trail_arm, max_bars, size;
   f64 taker_fee, taker_fee_bps, maker_fee, maker_fee_bps;
   f64 only_side;  // 0 for both
   f64 cooldown;
   f64 spread;
-  i64 max_gap, target_wins, unused;
+  i64 max_gap, target_wins;
 };
 
+// An open trade.
 struct Holding {
   Trade trade;
   f64 lots;
@@ -55,6 +56,7 @@ struct Holding {
 
 // What a backtest needs on every bar.
 struct Progress {
+  Trade live;  // without OVERLAP: the open trade, but for what the Ledger has of it
   f64 net;   // lots
   f64 cash;  // ticks x lots
   f64 fees;
@@ -71,17 +73,27 @@ struct Progress {
   i32 unused;
 };
 
-// What changes only when a trade or a sample ends.
+// What it needs when a trade starts or ends. A GPU keeps this and the Plan in shared memory, where
+// an odd number of words puts neighbouring threads on different banks.
+struct Ledger {
+  f64 entry, first_stop, lots, entry_fee, first_bar;  // without OVERLAP: of the open trade
+  f64 half_spread;                                    // in ticks
+  f64 atr;      // at the close on which the next entry was decided
+  f64 deepest;  // of the falls that are recorded
+  f64 volume, total_r, gross_profit, gross_loss, bars_held;
+  i64 wins, ambiguous;
+  i64 exits[4];  // by Reason
+};
+
+// All the rest.
 struct Totals {
   fb::Performance performance;
-  f64 volume, total_r, gross_profit, gross_loss, bars_held;
-  i64 ambiguous, rejected;
-  i64 exits[4];  // by Reason
+  Ledger ledger;
+  i64 rejected;
   i64 samples;
   f64 sample_start_pnl;
   f64 last_close;
-  f64 half_spread;  // in ticks
-  f64 atr;          // at the close on which the next entry was decided
+  f64 position;
   i64 fault;
   i64 overflowed;
 };

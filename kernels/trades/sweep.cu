@@ -57,7 +57,7 @@ struct SweepArgs {
 FB_FN void note_atr(const SweepArgs& args, Backtest& test, i64 variant, i64 row) {
   constexpr bool may_need = STOP_UNIT == ATR || TARGET_UNIT == ATR || TRAIL_UNIT == ATR;
   if (may_need && args.atr_columns) {
-    test.totals.atr = args.features[args.atr_columns[variant] * args.rows + row];
+    test.ledger.atr = args.features[args.atr_columns[variant] * args.rows + row];
   }
 }
 
@@ -85,7 +85,7 @@ struct Entries {
 
   FB_FN void drop_until(Backtest& test, i64 ts) const {
     while (const Request* asked = next_by(test, ts)) {
-      const Trade trade = planned(*asked, test.plan, test.market.grid, fb::nan(), test.totals.atr);
+      const Trade trade = planned(*asked, test.plan, test.market.grid, fb::nan(), test.ledger.atr);
       if (test.allows(asked->side)) test.refuse(trade, test.lots_of(*asked), NO_DATA);
     }
   }
@@ -167,6 +167,11 @@ FB_FN i32 run_stretch(const SweepArgs& args, const Stretch& stretch, Backtest& t
   Progress& now = test.now;
   FB_NO_UNROLL
   for (i64 row = stretch.first; row != stretch.stop; ++row) {
+#if FB_GPU
+    // Else the Plan is hoisted out of shared memory into registers, and crowds out the sums.
+    asm volatile("" ::: "memory");
+    if (PREFETCH) asm volatile("prefetch.global.L1 [%0];" ::"l"(args.bars + row + 8));
+#endif
     const Bar bar = args.bars[row];
     test.record_bar();
     test.bar_number += 1;
@@ -190,6 +195,8 @@ FB_FN i32 run_stretch(const SweepArgs& args, const Stretch& stretch, Backtest& t
   return 0;
 }
 
+constexpr int LANES = FB_GPU ? 128 : 1;
+
 // A block has one window, so that its rows and its instrument are the same in every lane.
 FB_BLOCK_KERNEL(sweep, SweepArgs, 128, MIN_BLOCKS) {
   const i64 window = u32(block) / u32(args.blocks_per_window);
@@ -201,13 +208,21 @@ FB_BLOCK_KERNEL(sweep, SweepArgs, 128, MIN_BLOCKS) {
   if (!span.has_rows || totals.fault || totals.overflowed) return;
 
   const Market market = args.markets[window];
+#if PLAN_SHARED
+  FB_SHARED Plan plans[LANES];
+  const Plan& plan = plans[lane] = args.plans[variant];
+#else
   const Plan& plan = args.plans[variant];
-  Holding* const holdings = args.holdings + backtest * args.capacity;
+#endif
+  FB_SHARED Ledger ledgers[LANES];
+  Ledger& ledger = ledgers[lane] = totals.ledger;
   f64* const tail = args.tails + market.tail_offset + variant * market.tail_capacity;
-  totals.half_spread = 0.5 * market.grid.ticks(plan.spread);
-  Backtest test = {market, plan, totals, holdings, args.capacity, args.log, args.log_places,
-                   f64(span.bars_before), args.progress[backtest], totals.performance.returns,
-                   holdings->trade};
+  ledger.half_spread = 0.5 * market.grid.ticks(plan.spread);
+  Backtest test = {market, plan, totals, ledger, args.holdings + backtest * args.capacity,
+                   args.capacity, args.log, args.log_places, f64(span.bars_before),
+                   args.progress[backtest], totals.performance.returns};
+  // Already so, but the compiler can then spare the registers.
+  if (!FROM_FILE) (TRAIL_UNIT == PERCENT ? test.now.live.trail_distance : test.now.live.trail_fraction) = 0.0;
   Entries entries(args, backtest, variant);
   if (span.last_warmup_row >= 0) entries.warm_up(test, span.last_warmup_row);
 
@@ -229,6 +244,6 @@ FB_BLOCK_KERNEL(sweep, SweepArgs, 128, MIN_BLOCKS) {
   totals.fault = fault;
   totals.performance.returns = test.returns;
   args.progress[backtest] = test.now;
-  if (!OVERLAP) *holdings = test.held_alone();
+  totals.ledger = ledger;
   entries.save(backtest);
 }

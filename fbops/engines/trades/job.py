@@ -1,5 +1,6 @@
 """The trades engine, as the pipeline sees it."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -42,7 +43,7 @@ class TradesJob(Job):
 
     def __init__(self, setup: Setup, axes: Sequence[Axis]) -> None:
         self.setup, self.spec, self.axes = setup, setup.spec, axes
-        self._capacity = _FIRST_CAPACITY if self.spec.trades.overlaps else 1
+        self._capacity = _FIRST_CAPACITY if self.spec.trades.overlaps else 0
 
     def identity(self) -> dict[str, Any]:
         spec, rule = self.spec, self.setup.rule
@@ -150,14 +151,15 @@ class TradesJob(Job):
         outcome = sweep.outcome()
         del sweep
         overflowed = np.flatnonzero(outcome.totals["overflowed"].any(axis=0))
+        if not len(overflowed):
+            return outcome
         capacity *= _GROWTH
         variant_bytes = len(windows) * capacity * layout.HOLDING.itemsize
         at_once = max(1, _RERUN_BYTES[device.name] // variant_bytes)
         for first in range(0, len(overflowed), at_once):
             places = overflowed[first : first + at_once]
             again = self._run(windows, read, variants.take(places), device, capacity)
-            for name in ("totals", "position", "states"):
-                getattr(outcome, name)[:, places] = getattr(again, name)
+            outcome.totals[:, places], outcome.states[:, places] = again.totals, again.states
         return outcome
 
     def _metrics(self, windows: Sequence[Window], variants: pa.Table, outcome: Outcome) -> pa.Table:
@@ -172,7 +174,7 @@ class TradesJob(Job):
         ]
         capital = by_window([instrument.capital for instrument in instruments])
         columns = shared_metrics(totals["performance"], capital, by_window(periods))
-        columns |= {name: totals[name] for name in ("volume", *SUMMED_COLUMNS)}
+        columns |= {name: totals[name] for name in ("position", "volume", *SUMMED_COLUMNS)}
         columns["bars_held"] = totals["bars_held"].astype(np.int64)
         faults = pa.array([None, *(rule.faults if rule else ())], pa.string())
         return metrics_table(
@@ -181,7 +183,6 @@ class TradesJob(Job):
             {
                 **trade_ratios(columns),
                 **columns,
-                "position": outcome.position,
                 "rows": by_window([window.rows for window in windows]),
                 "rows_skipped": by_window(outcome.rows_skipped),
                 "error": faults.take(totals["fault"]),
@@ -192,7 +193,13 @@ class TradesJob(Job):
 def _check_file_meets_data(
     name: str, file: EntryFile, parts: Sequence[Part], windows: Sequence[Window]
 ) -> None:
-    if len(file.narrowed_to(windows)):
+    if taken := len(file.narrowed_to(windows)):
+        if taken < len(file):
+            warnings.warn(
+                f"{name}: {len(file) - taken:,} of its {len(file):,} trades lie in no window of "
+                "their symbol, and are not taken",
+                stacklevel=2,
+            )
         return
     symbols = sorted({part.symbol for part in parts})
     if not np.isin(file.symbol, ["", *symbols]).any():

@@ -40,20 +40,29 @@ PLAN = np.dtype(
     _floats("stop", "target", "trail_distance", "trail_arm", "max_bars", "size")
     + _floats("taker_fee", "taker_fee_bps", "maker_fee", "maker_fee_bps")
     + _floats("only_side", "cooldown", "spread")
-    + _ints("max_gap", "target_wins", "unused")
+    + _ints("max_gap", "target_wins")
 )
-HOLDING = np.dtype([("trade", "f8", 9), *_floats("lots", "entry_fee", "first_bar", "last_bar")])
+_TRADE = np.dtype(("f8", 9))
+HOLDING = np.dtype([("trade", _TRADE), *_floats("lots", "entry_fee", "first_bar", "last_bar")])
 PROGRESS = np.dtype(
-    _floats("net", "cash", "fees", "pnl", "recorded_pnl", "high", "trough")
-    + _floats("lower", "upper", "due", "free_after")
-    + _ints("last_ts", "open_trades", "requests_taken", "signal")
+    [
+        ("live", _TRADE),
+        *_floats("net", "cash", "fees", "pnl", "recorded_pnl", "high", "trough"),
+        *_floats("lower", "upper", "due", "free_after"),
+        *_ints("last_ts", "open_trades", "requests_taken", "signal"),
+    ]
+)
+_LEDGER = (
+    _floats("entry", "first_stop", "lots", "entry_fee", "first_bar", "half_spread", "atr")
+    + _floats("deepest", "volume", "total_r", "gross_profit", "gross_loss", "bars_held")
+    + _ints("wins", "ambiguous", *(f"exits_{name}" for name in EXITS))
 )
 TOTALS = np.dtype(
     [
         ("performance", PERFORMANCE),
-        *_floats("volume", "total_r", "gross_profit", "gross_loss", "bars_held"),
-        *_ints("ambiguous", "rejected", *(f"exits_{name}" for name in EXITS), "samples"),
-        *_floats("sample_start_pnl", "last_close", "half_spread", "atr"),
+        *_LEDGER,
+        *_ints("rejected", "samples"),
+        *_floats("sample_start_pnl", "last_close", "position"),
         *_ints("fault", "overflowed"),
     ]
 )

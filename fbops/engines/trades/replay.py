@@ -34,13 +34,12 @@ def replay_tables(
     for chunk in read():
         usable = sweep.advance(chunk).usable
         times.append([device.host(chunk.columns[name])[usable] for name in ("ts_open", "ts_close")])
-    outcome = sweep.outcome()
-    totals = outcome.totals[0, 0]
+    totals = sweep.outcome().totals[0, 0]
     performance = totals["performance"]
     bars = performance["returns"]["count"]
     opens, closes = np.concatenate(times, axis=1)[:, :bars]
     pnl, position = (device.host(logs[name])[:bars] for name in ("pnl_by_bar", "position_by_bar"))
-    pnl[-1:], position[-1:] = performance["pnl"], outcome.position[0, 0]
+    pnl[-1:], position[-1:] = performance["pnl"], totals["position"]
 
     entries = performance["fills"] - performance["trades"] + totals["rejected"]
     log = device.host_records(logs["log"][:entries], LOGGED)

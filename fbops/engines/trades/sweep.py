@@ -24,7 +24,7 @@ from fbops.spec.windows import DAY_NS
 _WARP = 32
 _MOST_LANES = 128
 _LONGEST_DAY_NS = DAY_NS * 25 // 24
-TUNING = {"MIN_BLOCKS": 6}
+TUNING = {"MIN_BLOCKS": 6, "PLAN_SHARED": 1, "PREFETCH": 0}
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,6 @@ class Outcome:
     """The final state of each backtest, as windows x variants."""
 
     totals: NDArray[np.void]
-    position: NDArray[np.float64]
     states: NDArray[np.void]
     rows_skipped: NDArray[np.int64]
 
@@ -87,7 +86,7 @@ class Sweep:
         windows: Sequence[Window],
         variants: pa.Table,
         device: Device,
-        capacity: int = 1,
+        capacity: int,
         logs: dict[str, Array] | None = None,
     ) -> None:
         self._setup, self._device = setup, device
@@ -109,8 +108,10 @@ class Sweep:
 
         by_variant = _by_variant(setup, bound, variants)
         order = _like_with_like(by_variant)
-        self._place = np.argsort(order)
-        on_host = {name: x if x is None else x[order] for name, x in by_variant.items()}
+        self._place = device.array(np.argsort(order))
+        on_host = {
+            name: x if x is None else x.take(order, axis=0) for name, x in by_variant.items()
+        }
         backtests, rule = len(windows) * variants.num_rows, setup.rule
         self._state_dtype = rule.state_dtype if rule else np.dtype([("unused", "i8")])
         on_host |= requests | {
@@ -157,12 +158,12 @@ class Sweep:
 
     def outcome(self) -> Outcome:
         def fetched(name: str, dtype: np.dtype[np.void]) -> NDArray[np.void]:
-            records = self._device.host_records(self._arguments[name], dtype)
-            return records.reshape(self._shape)[:, self._place]
+            words = self._arguments[name].view(np.uint64).reshape(*self._shape, -1)
+            in_order = words.take(self._place, axis=1)
+            return self._device.host_records(in_order, dtype).reshape(self._shape)
 
         return Outcome(
             fetched("totals", layout.TOTALS),
-            fetched("progress", layout.PROGRESS)["net"] + 0.0,
             fetched("states", self._state_dtype),
             self._counter.skipped,
         )

@@ -79,7 +79,7 @@ def select(
         )
     judge = _Judge(run, periods, scoring, by, scan.winners)
     tests = judge.stitched(scan.winners[:-1], folds.test)
-    tested = folds.test.any(axis=0)
+    tested = np.asarray(folds.test.any(axis=0))
     out_of_sample = judge.figures(combine(tests, tested[None]))
     shares = judge.shares(out_of_sample)
     by_fold = judge.figures(combine(tests, folds.test))

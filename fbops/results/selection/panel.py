@@ -3,7 +3,8 @@
 Most columns just add. Returns are kept as sums of their powers, so no Sharpe ratio is averaged.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -20,15 +21,20 @@ POWERS = ("count", "sum1", "sum2", "sum3", "sum4")
 PATH = ("high", "low", "max_drawdown")
 """Of profit since the period's start. These combine in order, with `pnl`."""
 
+
+def _raised(power: int, pnl: Floats) -> Floats:
+    return pnl**power
+
+
 _MOMENTS = ("samples", "return_mean", "return_m2", "return_m3", "return_m4")
-_FROM_PROFIT = {
+_FROM_PROFIT: dict[str, Callable[[Floats], Floats]] = {
     "periods": np.ones_like,
     "gains": lambda pnl: np.maximum(pnl, 0),
     "losses": lambda pnl: np.maximum(-pnl, 0),
     "squared_losses": lambda pnl: np.minimum(pnl, 0) ** 2,
 }
-_FROM_JOINT_PROFIT = {
-    **{name: lambda pnl, power=power: pnl**power for power, name in enumerate(POWERS)},
+_FROM_JOINT_PROFIT: dict[str, Callable[[Floats], Floats]] = {
+    **{name: partial(_raised, power) for power, name in enumerate(POWERS)},
     "high": _FROM_PROFIT["gains"],
     "low": lambda pnl: np.minimum(pnl, 0),
     "max_drawdown": _FROM_PROFIT["losses"],

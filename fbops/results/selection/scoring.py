@@ -37,7 +37,7 @@ def sharpe_per_return(totals: Panel) -> Floats:
     mean = totals["sum1"] / count
     squares = totals["sum2"] - mean * totals["sum1"]
     varies = (squares > _VARIANCE_RESIDUE * totals["sum2"]) & (count > 1)
-    return mean * np.sqrt((count - 1) / np.where(varies, squares, np.nan))
+    return np.asarray(mean * np.sqrt((count - 1) / np.where(varies, squares, np.nan)))
 
 
 def _sortino(totals: Panel, year: Year) -> Floats:

@@ -95,7 +95,8 @@ def test_a_file_can_be_held_to_one_position_at_a_time(tmp_path):
     text = "ts,side,symbol\n" + "".join(f"{time},buy,\n" for time in MINUTES)
     text += f"{MINUTES[0]},sell,OTHER\n"
     spec = file_spec(tmp_path, text, trades={"overlap": False}, params={"stop": 8, "max_bars": 2})
-    trades = run_quietly(spec, tmp_path / "run").replay(0).trades
+    with pytest.warns(UserWarning, match="1 of its 7 trades lie in no window"):
+        trades = run_quietly(spec, tmp_path / "run").replay(0).trades
     assert trades.entry_price.tolist() == [100, 102, 104]
 
 
