@@ -87,6 +87,30 @@ def replay(
             f"a replay of the {run.manifest['engine']} engine has no option {unknown[0]!r}; "
             + suggest(unknown[0], valid)
         )
+    job, found = reopen(run, variant, windows, spec)
+    values = run.table("variants").take([variant])
+    # One backtest is one thread, which a CPU runs faster; only a network's bits need the GPU.
+    was_on_gpu = job.spec.engine == "policy" and run.manifest["backend"] == "gpu"
+    device = get_device(backend or ("auto" if was_on_gpu else "cpu"))
+    pieces: dict[str, list[pa.Table]] = {}
+    for place, window in found.items():
+        narrow = job.narrowed_to([window])
+
+        def read(window: Window = window, job: Job = narrow) -> Iterator[Any]:
+            return stream_chunks([window], job.columns([window]), _CHUNK_ROWS, device)
+
+        tables = narrow.replay(window, read, values, device, **options)
+        for name, table in tables.items():
+            pieces.setdefault(name, []).append(_labelled(table, window, place))
+    return Replay(
+        {name: pa.concat_tables(all, promote_options="permissive") for name, all in pieces.items()}
+    )
+
+
+def reopen(
+    run: RunReader, variant: int, windows: Sequence[int] | None, spec: Spec | None
+) -> tuple[Job, dict[int, Window]]:
+    """The run's job, and those windows by number, after checking that it has the variant."""
     variants, listed = run.table("variants"), run.table("windows")
     _check_number("variant", variant, variants.num_rows)
     places = range(listed.num_rows) if windows is None else list(windows)
@@ -97,23 +121,7 @@ def replay(
     spec = spec or run.spec
     job = _job_of(run, spec, variants)
     keys = listed["key"].to_pylist()
-    found = _windows_of(run, spec, job, {keys[place]: place for place in sorted(places)})
-    # One backtest is one thread, which a CPU runs faster; only a network's bits need the GPU.
-    was_on_gpu = spec.engine == "policy" and run.manifest["backend"] == "gpu"
-    device = get_device(backend or ("auto" if was_on_gpu else "cpu"))
-    pieces: dict[str, list[pa.Table]] = {}
-    for place, window in found.items():
-        narrow = job.narrowed_to([window])
-
-        def read(window: Window = window, job: Job = narrow) -> Iterator[Any]:
-            return stream_chunks([window], job.columns([window]), _CHUNK_ROWS, device)
-
-        tables = narrow.replay(window, read, variants.take([variant]), device, **options)
-        for name, table in tables.items():
-            pieces.setdefault(name, []).append(_labelled(table, window, place))
-    return Replay(
-        {name: pa.concat_tables(all, promote_options="permissive") for name, all in pieces.items()}
-    )
+    return job, _windows_of(run, spec, job, {keys[place]: place for place in sorted(places)})
 
 
 def _check_number(what: str, number: object, count: int) -> None:

@@ -18,7 +18,7 @@ _SAME_MODES = {"grid-mirror": "reflect", "grid-constant": "constant", "grid-wrap
 
 
 class FilterCall:
-    """One call of a filter. Axes are the input's; the kernels see a series as an image of one row."""
+    """One call of a filter. Axes are the input's; to the kernels a series is one row."""
 
     def __init__(
         self, name: str, given: Any, output: Any, mode: Any, cval: Any, axes: Any, causal: bool

@@ -1,13 +1,12 @@
 """Depth maps against a plain loop, and the depth features against SciPy's filters of the map."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import ndimage
 
 from fbops import DataError, SpecError, features
-from fbops.data.model import NO_PRICE, PRICE_SCALE, level_columns
 from fbops.features.depth import maps
+from tests.support.depth import as_frame
 from tests.support.features import (
     SECOND,
     START,
@@ -21,17 +20,6 @@ from tests.support.features import (
 
 ROWS = random_book_rows(600, 3, faults=0.02)
 QUIET = [(0.5, [(400, 5), (399, 7)], [(401, 2), (404, 3)]), (2, [(-3, 1)], [(2, 6)])]
-
-
-def as_frame(rows):
-    book = make_book(rows)
-    columns = {
-        name: np.where(book[name] == NO_PRICE, np.nan, book[name] / PRICE_SCALE)
-        if "_px_" in name
-        else book[name]
-        for name in level_columns()
-    }
-    return pd.DataFrame({"ts_recv": pd.to_datetime(book["ts_recv"], utc=True), **columns})
 
 
 def cells(found, image):

@@ -1,0 +1,69 @@
+"""`fbops plot`."""
+
+from typing import Annotated
+
+import typer
+
+from fbops.errors import InputError
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Draw part of a run.")
+
+
+@app.command()
+def depth(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A complete run of the book engine.")],
+    variant: Annotated[
+        int | None, typer.Option(metavar="N", help="Whose fills to show. Default: the best.")
+    ] = None,
+    window: Annotated[
+        int | None, typer.Option(metavar="N", help="Default: where it has the most fills.")
+    ] = None,
+    out: Annotated[str, typer.Option(metavar="FILE", help="The page to write.")] = "depth.html",
+    every: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="The map's step. Default: to fit.")
+    ] = None,
+    start: Annotated[
+        str | None, typer.Option(metavar="TIME", help="ISO 8601; UTC unless it has a zone.")
+    ] = None,
+    end: Annotated[str | None, typer.Option(metavar="TIME", help="As --start.")] = None,
+    spec: Annotated[
+        str | None, typer.Option(help="The spec, if the run's data has moved since.")
+    ] = None,
+) -> None:
+    """Write a window's depth map, with its walls and a variant's fills, as an offline page."""
+    from fbops.data import filesystem
+    from fbops.features.depth.maps import read_every
+    from fbops.pipeline.depth_view import depth_view
+    from fbops.results.depth_plot import PLOT_CONFIG
+    from fbops.results.reader import RunReader
+    from fbops.spec.load import load_spec
+
+    if not out.lower().endswith((".html", ".htm")) or filesystem.is_folder(out):
+        raise InputError(f"--out: {out!r} must name an .html file")
+    figure = depth_view(
+        RunReader(run),
+        variant,
+        window,
+        spec=None if spec is None else load_spec(spec),
+        every=None if every is None else read_every(every),
+        start=_read_time("--start", start),
+        end=_read_time("--end", end),
+    )
+    page = figure.to_html(default_height="96vh", config=PLOT_CONFIG)
+    try:
+        filesystem.write_bytes(page.encode(), filesystem.absolute(out))
+    except OSError as error:
+        raise InputError(f"{out}: cannot be written: {error.strerror or error}") from None
+    typer.echo(out)
+
+
+def _read_time(option: str, text: str | None) -> int | None:
+    import pyarrow as pa
+
+    from fbops.data.cells import BadCell
+    from fbops.data.times import parse_times
+
+    try:
+        return None if text is None else int(parse_times(pa.array([text]))[0])
+    except BadCell:
+        raise InputError(f"{option}: {text!r} is not a time such as 2024-03-04T14:30") from None
