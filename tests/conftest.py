@@ -7,6 +7,8 @@ from hypothesis import HealthCheck, settings
 from fbops.errors import BackendError
 from fbops.runtime import get_device
 
+pytest_plugins = ["tests.support.runs", "tests.support.servers"]
+
 os.environ["DO_NOT_TRACK"] = "1"
 os.environ["PREFECT_SERVER_ANALYTICS_ENABLED"] = "false"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"

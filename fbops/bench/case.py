@@ -26,8 +26,8 @@ class Figure:
     @property
     def meets_target(self) -> bool | None:
         if self.at_least is not None:
-            return self.value >= self.at_least
-        return None if self.at_most is None else self.value <= self.at_most
+            return bool(self.value >= self.at_least)
+        return None if self.at_most is None else bool(self.value <= self.at_most)
 
 
 @dataclass(frozen=True)

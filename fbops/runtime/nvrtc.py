@@ -6,7 +6,11 @@ from typing import Any
 from fbops.errors import BackendError, CompileError
 from fbops.runtime.source import Source
 
-OPTIONS = ("--std=c++17", "--fmad=false", "--ptxas-options=-v")
+OPTIONS = (
+    *("--std=c++17", "--fmad=false", "--ptxas-options=-v"),
+    # Helper functions in a user's OpenCL kernel carry no __device__.
+    "--device-as-default-execution-space",
+)
 
 
 @dataclass(frozen=True)

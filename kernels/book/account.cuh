@@ -97,17 +97,16 @@ struct Account {
   }
 };
 
-// Ends every sample that is over at `ts`, when the profit so far is `profit`.
-// A true call on both devices: it is rare, and works in memory alone.
-FB_NOINLINE void close_samples(Outcome& outcome, const WindowFacts& facts, f64* tail, i64 ts, f64 profit) {
-  const i64 flat = (ts - outcome.sample_end) / facts.sample_ns;
+// Ends the sample that has been over for `overdue` ns, and any since. Returns the time they cover.
+FB_COLD i64 close_samples(Outcome& outcome, const WindowFacts& facts, f64* tail, i64 overdue, f64 profit) {
+  const i64 flat = overdue / facts.sample_ns;
   fb::Performance& performance = outcome.performance;
   performance.returns.add(profit - outcome.sampled_profit);
   performance.returns.add_flat(flat);
   performance.tail.add(tail, facts.tail_capacity, profit - outcome.sampled_profit);
   performance.tail.add_flat(tail, facts.tail_capacity, flat);
   outcome.sampled_profit = profit;
-  outcome.sample_end += (flat + 1) * facts.sample_ns;
+  return (flat + 1) * facts.sample_ns;
 }
 
 }  // namespace book

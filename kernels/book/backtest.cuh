@@ -10,51 +10,44 @@ namespace book {
 struct Backtest {
   Exchange exchange;
   Desk desk;
+  i64 alarm;        // a row later than this needs a full look, whatever its flags
+  i64 gap_after;
   i64 quiet_until;  // no message arrives and no sample ends before a row later than this
   i64 resumed_at;   // no message counts as arriving earlier
+  i64 sample_end;
   i64 script_at;
   u32 wakes_on;  // the changes that could alter the strategy's next decision
   i32 fault;
 
   FB_FN void open(const Setting& setting) {
     const WindowFacts& facts = setting.facts();
-    setting.outcome().sample_end = facts.first_sample_end;
+    sample_end = facts.first_sample_end;
     setting.outcome().performance.returns.count = facts.samples_before;
     exchange.open();
     script_at = facts.script_begin;
-    quiet_until = resumed_at = fb::I64_MIN;
+    alarm = quiet_until = resumed_at = fb::I64_MIN;
+    gap_after = fb::NEVER;
     wakes_on = DECIDES;
   }
 
-  FB_FN void run(const Setting& setting, const user::Params& params, user::State& state, i64 begin, i64 end) {
-    const Row* FB_RESTRICT rows = setting.args.rows;
-    const f64 queue_power = setting.scenario().queue_power;
-    for (i64 at = begin; at < end; ++at) {
-      prefetch(rows + at + PREFETCH_ROWS);
-      const i64 ts = rows[at].ts;
-      const u32 flags = rows[at].flags;
-      if (RISK && FB_UNLIKELY(ts - rows[at - 1].ts > setting.scenario().max_gap)) cross_gap(setting, ts);
-      if (FB_UNLIKELY(ts > quiet_until)) catch_up(setting, at, ts);
-      if (FB_UNLIKELY(flags & (SKIPPED | RESUMES))) {
-        if (flags & SKIPPED) {
-          ++setting.outcome().rows_skipped;
-          continue;
+  // `tile` holds `count` rows, from place `first` on the tape.
+  FB_FN void run(const Setting& setting, const user::Params& params, user::State& state, const Row* tile, int count,
+                 i64 first) {
+    FB_NO_UNROLL
+    for (int place = 0; place < count; ++place) {
+      if constexpr (!user::STATEFUL) {
+        FB_NO_UNROLL
+        while (glide(setting, params, state, tile[place], first + place)) {
+          if (++place == count) return;
         }
-        resumed_at = ts;
       }
-      exchange.changes |= flags;
-      exchange.apply(setting, at, flags, queue_power);
-      if (HAS_STOPS && exchange.stop_count > 0) exchange.trigger_stops(setting, at);
-      if (RISK && FB_UNLIKELY(ts >= exchange.close_at)) {
-        exchange.close_position(setting, setting.args.books[at], ts, exchange.close_reason);
+      const Row& row = tile[place];
+      if (!fault) {
+        if (!user::STATEFUL || is_eventful(row)) eventful_row(setting, row, first + place);
+        else quiet_row(setting, row);
+        if (wakes(row)) decide(setting, params, state, row, first + place);
       }
-      if (FB_UNLIKELY(exchange.changes & MARK_DUE) && (flags & TWO_SIDED)) mark(setting, at, ts);
-      if (SCRIPT || !(flags & DECIDES) || (RISK && exchange.halted)) continue;
-      if (FB_UNLIKELY(ts >= exchange.next_report_at)) hear(setting, ts);
-      if (user::STATEFUL || (exchange.changes & wakes_on)) {
-        decide(setting, params, state, at, ts);
-        if (FB_UNLIKELY(fault)) return;
-      }
+      fb::meet_warp();
     }
   }
 
@@ -68,7 +61,7 @@ struct Backtest {
     Outcome& outcome = setting.outcome();
     fb::Performance& performance = outcome.performance;
     performance.pnl = account.mark(setting, facts.last_ts);
-    close_samples(outcome, facts, setting.tail(), facts.last_ts + facts.sample_ns, performance.pnl);
+    close_samples(outcome, facts, setting.tail(), facts.last_ts + facts.sample_ns - sample_end, performance.pnl);
     performance.returns.add_flat(facts.samples_after);
     performance.tail.finish(setting.tail());
     performance.fees = account.fees;
@@ -88,12 +81,63 @@ struct Backtest {
   }
 
  private:
-  static constexpr int PREFETCH_ROWS = 8;
+  static constexpr u32 EVENTFUL = SKIPPED | AFTER_SKIP | MARK_DUE | (HAS_STOPS ? PRINT : 0) |
+                                  (HAS_RESTING ? both_sides(MANY_LEVELS | PRINT_HITS) : 0);
 
-  static FB_FN void prefetch(const Row* row) {
-#if FB_GPU
-    asm volatile("prefetch.global.L1 [%0];" ::"l"(row));
-#endif
+  FB_FN bool is_eventful(const Row& row) const {
+    return (row.ts > alarm) | ((row.flags & EVENTFUL) != 0) | (RISK && row.ts > gap_after);
+  }
+
+  FB_FN bool wakes(const Row& row) const {
+    return !SCRIPT && (row.flags & DECIDES) && ((exchange.changes | row.flags) & wakes_on);
+  }
+
+  // Passes a row on which no thread of the warp has anything to do but move up its queues. To find
+  // that out, a strategy is asked what it would do. This loop is most of the replay, and it is fast
+  // because so little of the state can change in it.
+  FB_FN bool glide(const Setting& setting, const user::Params& params, user::State& state, const Row& row, i64 at) {
+    bool busy = is_eventful(row);
+    const bool asked = wakes(row);
+    Context ctx = {setting, desk, row, at, true, NEWS};
+    if (asked) {
+      i32 failure = 0;
+      user::decide(ctx, params, state, setting.args.constants, failure);
+      busy |= ctx.acted | (failure != 0);
+    }
+    if (fb::any_in_warp(busy && !fault)) return false;
+    quiet_row(setting, row);
+    if (asked) decided(ctx);
+    return true;
+  }
+
+  FB_FN void quiet_row(const Setting& setting, const Row& row) {
+    exchange.changes |= row.flags;
+    exchange.see_one_level(setting, row);
+    if (RISK) gap_after = row.ts + setting.scenario().max_gap;
+  }
+
+  // All of a row but the decision.
+  FB_COLD void eventful_row(const Setting& setting, const Row& row, i64 at) {
+    const i64 ts = row.ts;
+    const u32 flags = row.flags;
+    if (RISK && FB_UNLIKELY(ts > gap_after)) cross_gap(setting, ts);
+    if (RISK) gap_after = ts + setting.scenario().max_gap;
+    if (ts > quiet_until) catch_up(setting, at, ts, !(flags & AFTER_SKIP));
+    if (FB_UNLIKELY(flags & SKIPPED)) {
+      ++setting.outcome().rows_skipped;
+      return;
+    }
+    if (FB_UNLIKELY(flags & AFTER_SKIP)) resumed_at = ts;
+    exchange.changes |= flags;
+    exchange.apply(setting, row, at);
+    if (HAS_STOPS && exchange.stop_count > 0) exchange.trigger_stops(setting, row, at);
+    if (RISK && FB_UNLIKELY(ts >= exchange.close_at)) {
+      exchange.close_position(setting, setting.args.books[at], ts, exchange.close_reason);
+    }
+    if ((exchange.changes & MARK_DUE) && (flags & TWO_SIDED)) mark(setting, row, at);
+    if (!SCRIPT && (flags & DECIDES) && ts >= exchange.next_report_at) hear(setting, ts);
+    const i64 next_due = RISK ? fb::min(exchange.next_report_at, exchange.close_at) : exchange.next_report_at;
+    alarm = exchange.is_crossed(row) ? fb::I64_MIN : fb::min(quiet_until, next_due - 1);
   }
 
   FB_FN bool has_message(const Setting& setting) const {
@@ -101,7 +145,7 @@ struct Backtest {
   }
 
   FB_FN const Message& next_message(const Setting& setting) const {
-    return SCRIPT ? setting.args.script[script_at] : setting.messages()[desk.messages.head];
+    return SCRIPT ? setting.args.script[script_at] : setting.message(desk.messages.head);
   }
 
   FB_FN void pop_message(const Setting& setting) {
@@ -110,19 +154,18 @@ struct Backtest {
   }
 
   // Step 1: what arrived before this row acts on the last one's book, in turn with the samples.
-  FB_COLD void catch_up(const Setting& setting, i64 at, i64 ts) {
-    const bool has_book = !(setting.args.rows[at - 1].flags & SKIPPED);
+  FB_FN void catch_up(const Setting& setting, i64 at, i64 ts, bool has_book) {
     const i64 latency = setting.scenario().latency;
-    Outcome& outcome = setting.outcome();
     for (;;) {
       const i64 arrival = has_message(setting) ? fb::max(next_message(setting).sent + latency, resumed_at) : fb::NEVER;
       const bool acts = has_book && arrival < ts;
       const i64 now = acts ? arrival : ts;
-      if (FB_UNLIKELY(now >= outcome.sample_end)) {
-        close_samples(outcome, setting.facts(), setting.tail(), now, exchange.account.profit(setting));
+      if (FB_UNLIKELY(now >= sample_end)) {
+        const f64 profit = exchange.account.profit(setting);
+        sample_end += close_samples(setting.outcome(), setting.facts(), setting.tail(), now - sample_end, profit);
       }
       if (!acts) {
-        quiet_until = fb::min(arrival, outcome.sample_end - 1);
+        quiet_until = fb::min(arrival, sample_end - 1);
         return;
       }
       const Message message = next_message(setting);
@@ -145,14 +188,15 @@ struct Backtest {
     exchange.close_reason = reason;
   }
 
-  FB_COLD void mark(const Setting& setting, i64 at, i64 ts) {
-    const Row& row = setting.args.rows[at];
+  FB_FN void mark(const Setting& setting, const Row& row, i64 at) {
+    const i64 ts = row.ts;
     Account& account = exchange.account;
     account.mark_half_ticks = row.best[0] - row.best[1];
     account.has_mid = true;
     const f64 profit = account.mark(setting, ts);
     if (RISK && !exchange.halted && -profit >= setting.scenario().loss_limit) {
       exchange.halted = true;
+      wakes_on = 0;
       exchange.cancel_all(setting, ts, LOSS_LIMIT);
       if (account.position != 0) close_from(ts, LOSS_LIMIT);
       exchange.close_position(setting, setting.args.books[at], ts, LOSS_LIMIT);
@@ -162,26 +206,31 @@ struct Backtest {
   }
 
   // Step 4: the strategy hears all that has had time to reach it, and then decides.
-  FB_COLD void hear(const Setting& setting, i64 ts) {
+  FB_FN void hear(const Setting& setting, i64 ts) {
     Ring& reports = exchange.reports;
     do {
-      const Report report = setting.reports()[reports.head];
+      const Report report = setting.report(reports.head);
       desk.learn(report);
       reports.pop(u32(setting.args.report_capacity));
-      exchange.next_report_at = reports.count > 0 ? setting.reports()[reports.head].known_at : fb::NEVER;
+      exchange.next_report_at = reports.count > 0 ? setting.report(reports.head).known_at : fb::NEVER;
     } while (ts >= exchange.next_report_at);
     exchange.changes |= NEWS;
   }
 
-  FB_FN void decide(const Setting& setting, const user::Params& params, user::State& state, i64 at, i64 ts) {
-    Context ctx = {setting, desk, at, NEWS, false};
+  FB_FN void decide(const Setting& setting, const user::Params& params, user::State& state, const Row& row, i64 at) {
+    Context ctx = {setting, desk, row, at, false, user::STATEFUL ? DECIDES : NEWS};
     user::decide(ctx, params, state, setting.args.constants, fault);
-    wakes_on = ctx.depends_on;
-    exchange.changes &= MARK_DUE | both_sides(REFRESHED);
+    decided(ctx);
     if (ctx.acted) {
       exchange.changes |= NEWS;
-      quiet_until = fb::min(quiet_until, ts + setting.scenario().latency);
+      quiet_until = fb::min(quiet_until, row.ts + setting.scenario().latency);
+      alarm = fb::min(alarm, quiet_until);
     }
+  }
+
+  FB_FN void decided(const Context& ctx) {
+    wakes_on = ctx.depends_on;
+    exchange.changes &= MARK_DUE | both_sides(REFRESHED);
   }
 };
 

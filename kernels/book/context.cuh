@@ -12,9 +12,11 @@ constexpr i64 MOST_OCO_GROUPS = 1 << 30;
 struct Context {
   const Setting& setting;
   Desk& desk;
-  i64 at;  // the row
+  const Row& current;
+  i64 at;  // its place on the tape
+  const bool rehearsal;  // change nothing: only find out whether the strategy would act
   u32 depends_on;
-  bool acted;
+  bool acted = false;
 
   FB_FN i64 ts() { return row(DECIDES).ts; }
   FB_FN i64 bid() { return row(BEST_PRICE).best[0]; }
@@ -53,21 +55,13 @@ struct Context {
   FB_FN i64 size(i64 sign, i64 level) { return level < DEPTH ? book(sign).levels[sign < 0][level].size : 0; }
 
   FB_FN void quote(i64 sign, i64 price, i64 size) {
-    FB_UNROLL
-    for (int side = 0; side < 2; ++side) {
-      if (side != (sign < 0)) continue;
-      OpenOrder& order = desk.orders[side][0];
-      if (order.id == 0) {
-        if (size > 0) order = {send(POST_ONLY, side, price, size), price, size};
-      } else if (order.acknowledged && (order.price != price || size == 0)) {
-        withdraw(order, side);
-      }
-    }
+    if (sign > 0) keep_quote(0, price, size);
+    else keep_quote(1, price, size);
   }
 
   FB_FN void target(i64 lots) {
     const i64 missing = lots - desk.position - desk.lots_in_flight;
-    if (missing == 0) return;
+    if (missing == 0 || !act()) return;
     desk.lots_in_flight += missing;
     send(MARKET, missing < 0, 0, fb::abs(missing));
   }
@@ -95,8 +89,7 @@ struct Context {
   }
 
   FB_FN i64 new_oco(i32 site, i32& fault) {
-    acted = true;
-    return check(desk.last_oco < MOST_OCO_GROUPS, site, fault) ? ++desk.last_oco : 0;
+    return act() && check(desk.last_oco < MOST_OCO_GROUPS, site, fault) ? ++desk.last_oco : 0;
   }
 
   FB_FN void cancel(i64 id) {
@@ -145,14 +138,28 @@ struct Context {
     return fine;
   }
 
+  FB_FN bool act() {
+    acted = true;
+    return !rehearsal;
+  }
+
   FB_FN const Row& row(u32 flags) {
     depends_on |= flags;
-    return setting.args.rows[at];
+    return current;
   }
 
   FB_FN const Book& book(i64 sign) {
     depends_on |= side_changed(sign < 0);
     return setting.args.books[at];
+  }
+
+  FB_FN void keep_quote(int side, i64 price, i64 size) {
+    OpenOrder& order = desk.orders[side][0];
+    if (order.id == 0) {
+      if (size > 0 && act()) order = {send(POST_ONLY, side, price, size), price, size};
+    } else if (order.acknowledged && (order.price != price || size == 0)) {
+      withdraw(order, side);
+    }
   }
 
   FB_FN OpenOrder find(i64 id) {
@@ -173,7 +180,7 @@ struct Context {
   }
 
   FB_FN i64 submit(OrderType type, i64 sign, i64 stop, i64 price, i64 size, i64 oco, i32 site, i32& fault) {
-    if (!check(u64(oco) <= u64(desk.last_oco), site, fault) || size == 0) return 0;
+    if (!check(u64(oco) <= u64(desk.last_oco), site, fault) || size == 0 || !act()) return 0;
     const int side = sign < 0;
     if (type <= FOK) {
       desk.lots_in_flight += sign * size;
@@ -193,9 +200,8 @@ struct Context {
   }
 
   FB_FN Message compose(OrderType type, int side, i64 price, i64 size, i64 stop, i64 oco) {
-    acted = true;
     const i64 limit = type == MARKET || type == STOP ? LARGEST : signed_by(side, price);
-    return {setting.args.rows[at].ts, ++desk.last_id, limit, size, signed_by(side, stop), i32(oco), type, i8(side)};
+    return {current.ts, ++desk.last_id, limit, size, signed_by(side, stop), i32(oco), type, i8(side)};
   }
 
   FB_FN i64 send(OrderType type, int side, i64 price, i64 size, i64 stop = 0, i64 oco = 0) {
@@ -204,15 +210,15 @@ struct Context {
   }
 
   FB_FN void withdraw(OpenOrder& order, int side) {
-    if (order.cancelling) return;
-    order.cancelling = acted = true;
-    post({setting.args.rows[at].ts, order.id, 0, 0, 0, 0, CANCEL, i8(side)});
+    if (order.cancelling || !act()) return;
+    order.cancelling = true;
+    post({current.ts, order.id, 0, 0, 0, 0, CANCEL, i8(side)});
   }
 
   FB_FN void post(const Message& message) {
     const u32 capacity = u32(setting.args.message_capacity);
     if (FB_UNLIKELY(desk.messages.count == capacity)) return setting.overflow(MESSAGES);
-    setting.messages()[desk.messages.push(capacity)] = message;
+    setting.message(desk.messages.push(capacity)) = message;
     setting.log_sent(message);
   }
 };

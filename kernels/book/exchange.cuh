@@ -6,6 +6,8 @@
 
 namespace book {
 
+// An index that varies would move the whole struct out of a GPU's registers, so a side that is not
+// a constant chooses between two members instead.
 struct Exchange {
   RestingOrders resting[2];
   Message stops[HAS_STOPS ? 2 * SLOTS : 1];  // in order of arrival; size 0 once ended
@@ -44,33 +46,52 @@ struct Exchange {
   }
 
   // Step 2 of a row: queues, then the print, then orders that the book has crossed.
-  FB_FN void apply(const Setting& setting, i64 at, u32 flags, f64 queue_power) {
+  FB_FN void apply(const Setting& setting, const Row& row, i64 at) {
     if constexpr (!HAS_RESTING) return;
-    const Row& row = setting.args.rows[at];
+    const u32 flags = row.flags;
     const Book& book = setting.args.books[at];
-    bool reached = false;
+    FB_UNROLL
+    for (int side = 0; side < 2; ++side) {
+      for (int slot = 0; (flags & side_changed(side)) && slot < resting[side].size(); ++slot) {
+        RestingOrder& order = resting[side][slot];
+        const bool one_level = flags & ONE_LEVEL << side;
+        if (!one_level) order.in_view = order.live() && book.in_view(side, order.price);
+        if (one_level ? order.price == row.level_price : order.in_view) {
+          order.see(one_level ? row.level_size : f64(book.size_at(side, order.price)), setting.queue_power);
+        }
+      }
+    }
+    if ((flags & both_sides(PRINT_HITS)) || is_crossed(row)) fill_resting(setting, row, at);
+  }
+
+  // Step 2 of a row that can fill nothing, and changes one level at most.
+  FB_FN void see_one_level(const Setting& setting, const Row& row) {
     FB_UNROLL
     for (int side = 0; side < 2; ++side) {
       for (int slot = 0; slot < resting[side].size(); ++slot) {
         RestingOrder& order = resting[side][slot];
-        i64 size = (flags & ONE_LEVEL << side) && order.price == row.level_price ? row.level_size : -1;
-        if (FB_UNLIKELY(flags & MANY_LEVELS << side) && order.live() && book.in_view(side, order.price)) {
-          size = book.size_at(side, order.price);
-        }
-        if (size >= 0) order.see(f64(size), queue_power);
-        reached |= order.price + row.best[1 - side] >= 0;
+        if (((row.flags & ONE_LEVEL << side) != 0) & (order.price == row.level_price)) order.see(row.level_size, setting.queue_power);
       }
     }
-    if (FB_UNLIKELY(reached || (flags & both_sides(PRINT_HITS)))) fill_resting(setting, at, flags);
+  }
+
+  FB_FN bool is_crossed(const Row& row) {
+    bool crossed = false;
+    FB_UNROLL
+    for (int side = 0; side < 2; ++side) {
+      for (int slot = 0; slot < resting[side].size(); ++slot) {
+        crossed |= resting[side][slot].price + row.best[1 - side] >= 0;
+      }
+    }
+    return crossed;
   }
 
   // Step 3: stops that the row's print or best price has reached act at once.
-  FB_COLD void trigger_stops(const Setting& setting, i64 at) {
-    const Row& row = setting.args.rows[at];
+  FB_COLD void trigger_stops(const Setting& setting, const Row& row, i64 at) {
     const Book& book = setting.args.books[at];
     for (int slot = 0; slot < stop_count; ++slot) {
       const Message order = stops[slot];
-      const bool printed = (row.flags & PRINT) && signed_by(order.side, book.print_half_ticks) >= 2 * order.stop;
+      const bool printed = (row.flags & PRINT) && signed_by(order.side, row.print_half_ticks) >= 2 * order.stop;
       if (order.size == 0 || !(printed || row.best[order.side] >= order.stop)) continue;
       stops[slot].size = 0;
       setting.log_step(TRIGGERED, row.ts, order.id);
@@ -138,13 +159,7 @@ struct Exchange {
 
   // The position on a side if all its orders filled.
   FB_FN i64 exposure(int of) {
-    i64 lots = signed_by(of, account.position);
-    FB_UNROLL
-    for (int side = 0; side < 2; ++side) {
-      for (int slot = 0; slot < resting[side].size(); ++slot) {
-        if (side == of && resting[side][slot].live()) lots += resting[side][slot].remaining;
-      }
-    }
+    i64 lots = signed_by(of, account.position) + (of ? resting[1].lots() : resting[0].lots());
     for (int slot = 0; HAS_STOPS && slot < stop_count; ++slot) {
       if (stops[slot].side == of) lots += stops[slot].size;
     }
@@ -164,11 +179,8 @@ struct Exchange {
     }
     if constexpr (HAS_RESTING) {
       const f64 shown = book.in_view(order.side, order.price) ? f64(book.size_at(order.side, order.price)) : -1.0;
-      const RestingOrder joined = {order.price, left, order.id, shown, shown, 0.0, order.oco};
-      FB_UNROLL
-      for (int side = 0; side < 2; ++side) {
-        if (side == order.side && !resting[side].insert(joined)) setting.overflow(ORDER_SLOTS);
-      }
+      const RestingOrder joined = {order.price, left, order.id, shown, shown, 0.0, order.oco, shown >= 0.0};
+      if (!(order.side ? resting[1].insert(joined) : resting[0].insert(joined))) setting.overflow(ORDER_SLOTS);
       setting.log_step(RESTED, ts, order.id, NO_REASON, shown);
       report(setting, ts, ACCEPTED, order.id, order.side);
     }
@@ -205,20 +217,20 @@ struct Exchange {
     return left;
   }
 
-  FB_COLD void fill_resting(const Setting& setting, i64 at, u32 flags) {
-    const Row& row = setting.args.rows[at];
+  FB_FN void fill_resting(const Setting& setting, const Row& row, i64 at) {
+    const u32 flags = row.flags;
     const Book& book = setting.args.books[at];
     FB_UNROLL
     for (int side = 0; side < 2; ++side) {
       if (!(flags & PRINT_HITS << side)) continue;
-      const i64 print = signed_by(side, book.print_half_ticks);
+      const i64 print = signed_by(side, row.print_half_ticks);
       i64 left = row.print_size;
       for (int slot = 0; slot < resting[side].size(); ++slot) {
         RestingOrder& order = resting[side][slot];
         if (2 * order.price < print) continue;
         i64 lots = left;
         if (2 * order.price == print) {
-          lots = book.in_view(side, order.price) ? order.meet_print(row.print_size, left) : 0;
+          lots = order.in_view ? order.meet_print(row.print_size, left) : 0;
         }
         left -= fill_as_maker(setting, row.ts, order, side, lots);
       }
@@ -259,7 +271,8 @@ struct Exchange {
       close_reason = MAX_HOLDING;
     }
     changes |= MARK_DUE;
-    report(setting, ts, FILLED, id, side, lots, price, was_in_flight);
+    // All that `ctx.target` needs is the position plus the lots in flight, which this leaves as it is.
+    if (READS_POSITION || !was_in_flight) report(setting, ts, FILLED, id, side, lots, price, was_in_flight);
   }
 
   FB_FN void cancel_group(const Setting& setting, i64 ts, i64 filled_id, i32 group) {
@@ -285,7 +298,7 @@ struct Exchange {
     if (FB_UNLIKELY(reports.count == capacity)) return setting.overflow(REPORTS);
     const i64 known_at = ts + setting.scenario().response_latency;
     if (reports.count == 0) next_report_at = known_at;
-    setting.reports()[reports.push(capacity)] = {known_at, id, lots, price, kind, i8(side), was_in_flight};
+    setting.report(reports.push(capacity)) = {known_at, id, lots, price, kind, i8(side), was_in_flight};
   }
 };
 

@@ -9,7 +9,10 @@ FB_FN f64 queue_weight(f64 lots, f64 power) {
   if (QUEUE_LOG && (!QUEUE_POWER || power < 0.0)) return fb::log1p(lots);
   const u32 whole = u32(power);
   if (QUEUE_FRACTIONAL && f64(whole) != power) return fb::exp(power * fb::log(lots));
-  return fb::whole_power(lots, whole);
+  f64 weight = 1.0;
+  FB_UNROLL
+  for (int bit = 0; bit < QUEUE_POWER_BITS; ++bit, lots *= lots) weight *= whole >> bit & 1 ? lots : 1.0;
+  return weight;
 }
 
 struct RestingOrder {
@@ -20,6 +23,7 @@ struct RestingOrder {
   f64 shown;   // the size last seen at our price; negative before the first sight
   f64 traded;  // printed at our price since `shown` changed
   i32 oco;
+  bool in_view;
 
   FB_FN bool live() const { return price != NO_PRICE; }
 
@@ -29,10 +33,15 @@ struct RestingOrder {
     if (shown < 0.0) {
       ahead = size;
     } else if ((QUEUE_POWER || QUEUE_LOG) && power != 0.0 && gone >= 0.0) {
-      const f64 behind = shown - ahead, weight = queue_weight(behind, power);
-      const f64 total = weight + queue_weight(ahead, power), from_behind = weight / total;
+      // At either end of the queue the share is plain, and a GPU divides zero slowly.
+      const f64 behind = shown - ahead;
+      f64 from_behind = behind > 0.0 ? 1.0 : 0.0;
+      if (behind > 0.0 && ahead > 0.0) {
+        const f64 weight = queue_weight(behind, power);
+        from_behind = weight / (weight + queue_weight(ahead, power));
+      }
       const f64 moved = ahead - (1.0 - from_behind) * gone + fb::min(behind - from_behind * gone, 0.0);
-      ahead = total == 0.0 ? size : fb::max(0.0, fb::min(size, moved));
+      ahead = moved > 0.0 ? fb::min(size, moved) : 0.0;
     } else {
       ahead = fb::min(ahead, size);
     }
@@ -58,6 +67,12 @@ struct RestingOrders {
 
   FB_FN int size() const { return !HAS_RESTING ? 0 : CAPACITY == 1 ? 1 : count; }
   FB_FN RestingOrder& operator[](int at) { return orders[CAPACITY == 1 ? 0 : at]; }
+
+  FB_FN i64 lots() {
+    i64 total = 0;
+    for (int at = 0; at < size(); ++at) total += (*this)[at].live() ? (*this)[at].remaining : 0;
+    return total;
+  }
 
   FB_FN bool insert(const RestingOrder& order) {
     if constexpr (CAPACITY == 1) {

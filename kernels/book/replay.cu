@@ -24,30 +24,83 @@ FB_KERNEL(open_backtests, ReplayArgs) {
   static_cast<Backtest*>(args.backtests)[thread].open(setting_of(args, thread));
 }
 
-// A block is VARIANTS_PER_BLOCK variants of one window. A GPU's threads read each row together,
-// through the first-level cache, and never wait for each other. A CPU takes all those variants
-// through one tile of rows after another, which its caches and branch predictor can hold.
-constexpr i64 TILE_ROWS = FB_GPU ? fb::I64_MAX / 2 : 1024;
+// One backtest's state, out of memory for as long as it runs.
+struct Running {
+  const Setting setting;
+  Backtest backtest;
+  user::State state;
+  const user::Params params;
 
-FB_BLOCK_KERNEL(replay, ReplayArgs, VARIANTS_PER_BLOCK, MIN_BLOCKS) {
-  const i64 width = FB_GPU ? lanes : VARIANTS_PER_BLOCK;
-  const i64 blocks_per_window = (args.variants + width - 1) / width;
-  const i32 window = i32(block / blocks_per_window);
-  const i64 first = block % blocks_per_window * width, last = fb::min(first + width, args.variants);
-  const i64 end = args.tape_offsets[window + 1];
-  for (i64 begin = args.tape_offsets[window] + CARRIED; begin < end; begin += TILE_ROWS) {
-    for (i64 variant = first + lane; variant < last; variant += lanes) {
-      const Setting setting = {args, window, i32(variant)};
-      Backtest backtest = static_cast<Backtest*>(args.backtests)[setting.backtest()];
-      if (backtest.fault) continue;
-      user::State state = static_cast<user::State*>(args.states)[setting.backtest()];
-      const user::Params params = static_cast<const user::Params*>(args.params)[variant];
-      backtest.run(setting, params, state, begin, fb::min(begin + TILE_ROWS, end));
-      static_cast<Backtest*>(args.backtests)[setting.backtest()] = backtest;
-      static_cast<user::State*>(args.states)[setting.backtest()] = state;
-      if (FB_GPU) return;
+  FB_FN Running(const ReplayArgs& args, i64 window, i64 variant, AtHand* at_hand = nullptr)
+      : setting{args, i32(window), i32(variant), args.scenarios[variant].queue_power, FB_GPU, at_hand},
+        backtest(static_cast<Backtest*>(args.backtests)[setting.backtest()]),
+        state(static_cast<user::State*>(args.states)[setting.backtest()]),
+        params(static_cast<const user::Params*>(args.params)[variant]) {}
+
+  FB_FN void run(const Row* tile, int count, i64 first) { backtest.run(setting, params, state, tile, count, first); }
+
+  FB_FN void save() const {
+    static_cast<Backtest*>(setting.args.backtests)[setting.backtest()] = backtest;
+    static_cast<user::State*>(setting.args.states)[setting.backtest()] = state;
+  }
+};
+
+// A block takes some variants of one window through its rows, a tile at a time.
+#if FB_GPU
+
+// The block is one warp, so it never waits for another. Each thread stages one row of a tile.
+FB_FN void replay_block(const ReplayArgs& args, i64 window, i64 first, int lane, i64 begin, i64 end) {
+  FB_SHARED Row tile[VARIANTS_PER_BLOCK];
+  FB_SHARED AtHand at_hand[VARIANTS_PER_BLOCK];
+  AtHand& own = at_hand[lane];
+  Running running(args, window, fb::min(first + lane, args.variants - 1), &own);
+  const Setting& setting = running.setting;
+  own.scenario = args.scenarios[setting.variant];
+  for (u32 at = 0; at < AtHand::PLACES; ++at) {
+    own.messages[at] = setting.messages()[at];
+    own.reports[at] = setting.reports()[at];
+  }
+  // A thread with no variant only stages rows, as one whose strategy has failed does.
+  const bool spare = first + lane >= args.variants;
+  if (spare) running.backtest.fault = 1;
+  for (; begin < end; begin += VARIANTS_PER_BLOCK) {
+    const int rows = int(fb::min<i64>(end - begin, VARIANTS_PER_BLOCK));
+    if (lane < rows) tile[lane] = args.rows[begin + lane];
+    fb::meet_warp();
+    running.run(tile, rows, begin);
+    fb::meet_warp();
+  }
+  if (spare) return;
+  running.save();
+  for (u32 at = 0; at < AtHand::PLACES; ++at) {
+    setting.messages()[at] = own.messages[at];
+    setting.reports()[at] = own.reports[at];
+  }
+}
+
+#else
+
+// All the variants pass over one tile before the next, so that it stays in the caches.
+FB_FN void replay_block(const ReplayArgs& args, i64 window, i64 first, int, i64 begin, i64 end) {
+  constexpr i64 TILE_ROWS = 1024;
+  for (; begin < end; begin += TILE_ROWS) {
+    for (i64 variant = first; variant < fb::min(first + VARIANTS_PER_BLOCK, args.variants); ++variant) {
+      Running running(args, window, variant);
+      running.run(args.rows + begin, int(fb::min(TILE_ROWS, end - begin)), begin);
+      running.save();
     }
   }
+}
+
+#endif
+
+FB_BLOCK_KERNEL(replay, ReplayArgs, VARIANTS_PER_BLOCK, MIN_BLOCKS) {
+  const i64 blocks_per_window = (args.variants + VARIANTS_PER_BLOCK - 1) / VARIANTS_PER_BLOCK;
+  const i64 job = args.block_order[block], window = job / blocks_per_window;
+  const i64 begin = args.tape_offsets[window] + CARRIED, end = args.tape_offsets[window + 1];
+  if (lane == 0) args.block_cycles[job] = -fb::cycles();
+  replay_block(args, window, job % blocks_per_window * VARIANTS_PER_BLOCK, lane, begin, end);
+  if (lane == 0) args.block_cycles[args.block_order[block]] += fb::cycles();
 }
 
 // Here `books` is the carried ones.

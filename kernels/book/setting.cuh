@@ -42,7 +42,6 @@ struct Outcome {
   i64 halted;
   i64 rows_skipped;
   i64 fault;
-  i64 sample_end;
   f64 sampled_profit;
 };
 
@@ -73,6 +72,8 @@ struct ReplayArgs {
   const void* constants;
   const book::Message* script;
   i64 variants;
+  const i64* block_order;  // the slowest first, so that the GPU stays full to the end
+  i64* block_cycles;
   i64 flatten;
   void* backtests;
   void* states;
@@ -89,18 +90,33 @@ struct ReplayArgs {
 
 namespace book {
 
+// What a backtest reads at every event. A GPU keeps it in shared memory while the backtest runs,
+// since each thread's own lies far from its neighbour's. Queues seldom get past these first places.
+struct AtHand {
+  static constexpr u32 PLACES = 2;
+  Message messages[PLACES];
+  Report reports[PLACES];
+  Scenario scenario;
+  i64 padding[2];  // to an odd number of 16-byte words, so that threads use different banks
+};
+
 // Addresses are worked out where they are used, since holding them would cost registers.
 struct Setting {
   const ReplayArgs& args;
   i32 window;
   i32 variant;
+  f64 queue_power;
+  bool has_at_hand;  // a constant once inlined, as a test for null would not be
+  AtHand* at_hand;
 
   FB_FN i64 backtest() const { return window * args.variants + variant; }
   FB_FN const WindowFacts& facts() const { return args.windows[window]; }
-  FB_FN const Scenario& scenario() const { return args.scenarios[variant]; }
+  FB_FN const Scenario& scenario() const { return has_at_hand ? at_hand->scenario : args.scenarios[variant]; }
   FB_FN Outcome& outcome() const { return args.outcomes[backtest()]; }
   FB_FN Message* messages() const { return args.messages + backtest() * args.message_capacity; }
   FB_FN Report* reports() const { return args.reports + backtest() * args.report_capacity; }
+  FB_FN Message& message(u32 at) const { return has_at_hand && at < AtHand::PLACES ? at_hand->messages[at] : messages()[at]; }
+  FB_FN Report& report(u32 at) const { return has_at_hand && at < AtHand::PLACES ? at_hand->reports[at] : reports()[at]; }
   FB_FN u64* oco_words() const { return args.oco_words + backtest() * args.oco_capacity; }
   FB_FN f64* tail() const { return args.tails + backtest() * args.tail_stride; }
   FB_FN void overflow(Buffer buffer) const { args.overflowed[buffer] = 1; }

@@ -43,7 +43,7 @@ FB_FN void clear_side(Book& book, int side, int from) {
 }
 
 FB_KERNEL(clear_carried, TapeArgs) {
-  args.carried_rows[thread] = {fb::NEVER, SKIPPED, 0, 0, 0, {NO_PRICE, NO_PRICE}, 0.0, 0};
+  args.carried_rows[thread] = {fb::NEVER, SKIPPED, 0, 0.0, {NO_PRICE, NO_PRICE}};
   for (int side = 0; side < 2; ++side) clear_side(args.carried_books[thread], side, 0);
 }
 
@@ -58,7 +58,7 @@ FB_KERNEL(load_rows, TapeArgs) {
   }
   const i64 source = args.first_source[window] + place - CARRIED, tick = args.tick[window];
   const f64 lot = args.lot[window];
-  Row row = {cell<i64>(args, 0, source), 0, 0, 0, 0, {NO_PRICE, NO_PRICE}, 0.0, 0};
+  Row row = {cell<i64>(args, 0, source), 0, 0, 0.0, {NO_PRICE, NO_PRICE}};
   bool bad = false;
 
   FB_UNROLL
@@ -86,10 +86,9 @@ FB_KERNEL(load_rows, TapeArgs) {
 
   const i64 print_price = cell<i64>(args, 1, source);
   const f64 print_size = cell<f64>(args, 2, source);
-  book.print_half_ticks = 0;
   if (print_size > 0.0 && print_price != UNDEFINED) {
     const i64 rest = print_price % tick, aggressor = cell<i8>(args, 3, source);
-    book.print_half_ticks = 2 * (print_price / tick) + (rest > 0) - (rest < 0);
+    row.print_half_ticks = 2 * (print_price / tick) + (rest > 0) - (rest < 0);
     row.print_size = to_lots(print_size, lot, bad);
     row.flags |= PRINT | (aggressor == 0 ? 0 : PRINT_HITS << (aggressor > 0));
   }
@@ -112,8 +111,9 @@ FB_KERNEL(flag_changes, TapeArgs) {
   const i64 carried_at = args.tape_offsets[fb::segment_of(args.tape_offsets, args.windows, thread)];
   Row& row = args.rows[thread];
   u32 flags = row.flags;
-  if (thread < carried_at + CARRIED || (flags & SKIPPED)) return;
-  if (args.rows[thread - 1].flags & SKIPPED) flags |= RESUMES;
+  if (thread < carried_at + CARRIED) return;
+  if (args.rows[thread - 1].flags & SKIPPED) row.flags = flags |= AFTER_SKIP;
+  if (flags & SKIPPED) return;
   const Book& book = args.books[thread];
   const Book& before = args.books[usable_before(args.rows, carried_at, thread)];
   for (int side = 0; side < 2; ++side) {
@@ -129,7 +129,7 @@ FB_KERNEL(flag_changes, TapeArgs) {
     if (!repriced && fb::popcount(resized) == 1 && !(flags & ONE_LEVEL)) {
       const Level changed = book.levels[side][fb::lowest_bit(resized)];
       row.level_price = changed.price;
-      row.level_size = changed.size;
+      row.level_size = f64(changed.size);
       flags |= ONE_LEVEL << side;
     } else if (repriced | resized) {
       flags |= MANY_LEVELS << side;

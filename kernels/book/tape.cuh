@@ -18,7 +18,7 @@ FB_FN i64 signed_by(int side, i64 value) { return side ? -value : value; }
 // A change is against the last row that was not skipped. Shift the paired flags left by a side.
 enum RowFlag : u32 {
   SKIPPED = 1 << 0,
-  RESUMES = 1 << 1,  // follows a skipped row, or none
+  AFTER_SKIP = 1 << 1,  // follows a skipped row, or none
   TWO_SIDED = 1 << 2,
   DECIDES = 1 << 3,  // two-sided, and the last row of its timestamp
   MARK_DUE = 1 << 4,
@@ -35,16 +35,16 @@ enum RowFlag : u32 {
 FB_FN constexpr u32 both_sides(u32 flag) { return flag | flag << 1; }
 FB_FN constexpr u32 side_changed(int side) { return (ONE_LEVEL | MANY_LEVELS) << side; }
 
-// What every backtest reads of every row: one cache line.
+// What every backtest reads of every row.
 struct alignas(16) Row {
   i64 ts;
   u32 flags;
-  u32 unused;
   i64 level_price;
-  i64 level_size;
+  f64 level_size;
   i64 best[2];
   f64 imbalance;
   i64 print_size;
+  i64 print_half_ticks;  // not signed; odd for any print off the grid
 };
 
 struct alignas(16) Level {
@@ -56,7 +56,6 @@ struct alignas(16) Level {
 struct Book {
   Level levels[2][DEPTH];  // best first, then empty ones: NO_PRICE and size 0
   i64 printed[2];          // lots from the best price that the current run of prints has used
-  i64 print_half_ticks;    // not signed; odd for any print off the grid
   i32 shown[2];
   i64 worst_in_view[2];  // NO_PRICE where the side shows fewer levels than the feed can
 

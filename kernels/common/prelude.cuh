@@ -99,6 +99,11 @@ template <class T> FB_FN T max(T a, T b) { return b > a ? b : a; }
 // The integer atomics return the old value. There are none for floats: their order would show.
 #if FB_GPU
 FB_FN void sync() { __syncthreads(); }
+// Every thread of a warp must call these. Without them, threads that once branched apart may stay so.
+FB_FN void meet_warp() { __syncwarp(); }
+FB_FN bool any_in_warp(bool condition) { return __any_sync(~0u, condition); }
+// For scheduling alone: no result may depend on it.
+FB_FN i64 cycles() { return clock64(); }
 FB_FN u64 bits_of(f64 x) { return u64(__double_as_longlong(x)); }
 FB_FN f64 from_bits(u64 bits) { return __longlong_as_double(i64(bits)); }
 FB_FN int popcount(u64 x) { return __popcll(x); }
@@ -110,6 +115,9 @@ template <class T> FB_FN T atomic_max(T* at, T x) { return atomicMax(at, x); }
 template <class T> FB_FN T atomic_or(T* at, T x) { return atomicOr(at, x); }
 #else
 FB_FN void sync() {}
+FB_FN void meet_warp() {}
+FB_FN bool any_in_warp(bool condition) { return condition; }
+FB_FN i64 cycles() { return 0; }
 FB_FN u64 bits_of(f64 x) { u64 bits; __builtin_memcpy(&bits, &x, 8); return bits; }
 FB_FN f64 from_bits(u64 bits) { f64 x; __builtin_memcpy(&x, &bits, 8); return x; }
 FB_FN int popcount(u64 x) { return __builtin_popcountll(x); }

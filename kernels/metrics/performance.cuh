@@ -35,8 +35,9 @@ struct Returns {
   FB_FN void add(f64 profit) {
     if (count++ == 0) shift = profit;
     add_powers(profit - shift, 1.0);
-    const f64 loss = max(0.0, -profit);
-    gains += max(0.0, profit);
+    // Exact, and on a GPU fewer instructions than max().
+    const f64 gain = 0.5 * (profit + abs(profit)), loss = gain - profit;
+    gains += gain;
     losses += loss;
     squared_losses += loss * loss;
     largest = max(largest, abs(profit));

@@ -284,7 +284,8 @@ class Exchange:
         self.fills.append((ts, order.id, order.side, price, lots, maker, self.position))
         notional = abs(price) * lots * rules.tick_value
         self.fill_fees.append(
-            lots * getattr(rules, f"{role}_fee") + notional * getattr(rules, f"{role}_fee_bps") / 1e4
+            lots * getattr(rules, f"{role}_fee")
+            + notional * getattr(rules, f"{role}_fee_bps") / 1e4
         )
         self.reports.append((ts, order, "filled", lots, price))
         if not order.left and order in self.resting:

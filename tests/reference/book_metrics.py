@@ -6,7 +6,9 @@ import statistics
 
 def profit_before(exchange, ts):
     """From the fills and the mids before `ts` alone."""
-    fills = [(f, fee) for f, fee in zip(exchange.fills, exchange.fill_fees, strict=True) if f[0] < ts]
+    fills = [
+        (f, fee) for f, fee in zip(exchange.fills, exchange.fill_fees, strict=True) if f[0] < ts
+    ]
     mids = [mid for at, mid in exchange.mids if at < ts]
     mark = mids[-1] if mids else fills[-1][0][3] if fills else 0
     gross = sum(side * lots * (mark - price) for (_, _, side, price, lots, *_), _ in fills)

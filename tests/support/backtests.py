@@ -85,7 +85,15 @@ def fill_rows(fills, tick=1.0):
     """As the reference model logs them."""
     fills = fills.set_column(0, "ts", fills["ts"].cast("int64"))
     return [
-        (f["ts"], f["order_id"], f["side"], round(f["price"] / tick), f["size"], f["maker"], f["position"])
+        (
+            f["ts"],
+            f["order_id"],
+            f["side"],
+            round(f["price"] / tick),
+            f["size"],
+            f["maker"],
+            f["position"],
+        )
         for f in fills.to_pylist()
     ]
 

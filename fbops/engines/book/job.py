@@ -57,7 +57,7 @@ def prepare(spec: Spec, stored: Mapping[str, bytes] | None = None) -> "BookJob":
         )
     limits = scenarios.risk_axes(spec)
     assumed = scenarios.scenario_axes(features.other_scenarios(spec.scenarios))
-    params = param_axes(spec, program.knobs if program else ())
+    params = param_axes(spec, features.with_params(program.knobs if program else ()))
     job = BookJob(
         spec=spec,
         axes=(*params, *limits, *features.axes, *assumed),
@@ -217,8 +217,12 @@ class BookJob(Job):
         return bound, columns
 
     def _warp_order(self, variants: pa.Table) -> NDArray[np.int64]:
-        """Neighbouring threads cost as much as all their paths together, so make them alike."""
-        keys = ["queue", *(axis.column for axis in self.axes if axis.name != "queue")]
+        """Neighbouring threads cost as much as all their paths together, so make them alike.
+
+        Latency comes before the params since it moves every event to another row.
+        """
+        first = ("queue", "latency_ns", "response_latency_ns")
+        keys = dict.fromkeys((*first, *(axis.column for axis in self.axes)))
         order = pc.sort_indices(variants, [(key, "ascending") for key in keys])
         return np.asarray(order, np.int64)
 

@@ -7,8 +7,10 @@ from fbops.engines.book.layout import ORDER_TYPES, WAITING_TYPES
 from fbops.engines.book.scenarios import LOG, WATCHED_LIMITS
 from fbops.runtime import Source
 
-VARIANTS_PER_BLOCK = 128
-_BLOCKS_PER_MULTIPROCESSOR = 4
+VARIANTS_PER_BLOCK = 32
+"""A warp."""
+_BLOCKS_PER_MULTIPROCESSOR = 12
+"""Leaves a thread 168 registers. With more blocks, spills cost more than they gain."""
 
 _TYPES_SENT_BY = {
     **{name: (name,) for name in ORDER_TYPES},
@@ -16,6 +18,7 @@ _TYPES_SENT_BY = {
     "target": ("market",),
     "cancel_all": ("cancel",),
 }
+_COST_VIEWS = ("entry_price", "open_profit", "realized")
 _NO_STRATEGY = """\
 namespace user {
 struct Params { i64 unused; };
@@ -38,7 +41,8 @@ def strategy_defines(program: Program | None) -> dict[str, int]:
         "OCO": "new_oco" in uses,
         "QUOTES": "quote" in uses,
         "SLOTS": ("quote" in uses) + waits * declared,
-        "AVERAGE_COST": any(name in uses for name in ("entry_price", "open_profit", "realized")),
+        "AVERAGE_COST": any(name in uses for name in _COST_VIEWS),
+        "READS_POSITION": any(name in uses for name in ("position", "in_flight", *_COST_VIEWS)),
         "FEATURES": len(program.features + program.feature_params) if program else 0,
     }
 
@@ -47,6 +51,7 @@ def scenario_defines(queue_powers: Iterable[float], limits: Collection[str]) -> 
     powers = set(queue_powers)
     return {
         "QUEUE_POWER": any(power > 0 for power in powers),
+        "QUEUE_POWER_BITS": int(max(0, *powers)).bit_length(),
         "QUEUE_FRACTIONAL": any(power % 1 for power in powers),
         "QUEUE_LOG": LOG in powers,
         "RISK": not WATCHED_LIMITS.isdisjoint(limits),

@@ -8,7 +8,7 @@ LARGEST = 2**50
 """Prices in ticks and sizes in lots are smaller than this."""
 NO_LIMIT = 2**61
 CARRIED = 4
-ROW_BYTES = 64
+ROW_BYTES = 80
 REPORT_BYTES = 48
 
 ORDER_TYPES = ("market", "ioc", "fok", "limit", "post_only", "stop", "stop_limit", "cancel")
@@ -52,7 +52,7 @@ OUTCOME = np.dtype(
         ("performance", PERFORMANCE),
         *_words(
             "position volume orders orders_rejected orders_refused lots_unfilled halted "
-            "rows_skipped fault sample_end",
+            "rows_skipped fault",
             "sampled_profit",
         ),
     ]

@@ -80,6 +80,8 @@ def step_through(
     bridged = replace(
         sweep,
         strategy_cpp=_BRIDGE.format(cases="\n".join(map(_case, range(len(_CALLS)), _CALLS))),
+        # A debugger can ask for what the strategy itself never reads.
+        defines={**sweep.defines, "AVERAGE_COST": True, "READS_POSITION": True},
         params=np.zeros(1, [("unused", "i8")]),
         initial_state=np.zeros((), [("unused", "i8")]),
         constants=np.array([ctypes.cast(callback, ctypes.c_void_p).value], np.int64),
@@ -95,7 +97,9 @@ def _case(number: int, name: str) -> str:
     arguments = [f"words[{place}]" for place in range(len(method.params))]
     call = f"ctx.{name}({', '.join(arguments + ['1', 'fault'] * method.faults)})"
     if method.returns is not None:
-        call = f"words[0] = fb::bits_of({call})" if method.returns is float else f"words[0] = {call}"
+        call = (
+            f"words[0] = fb::bits_of({call})" if method.returns is float else f"words[0] = {call}"
+        )
     return f"    case {number}: {call}; break;"
 
 
@@ -113,7 +117,11 @@ class _Stepper:
     def decide(self, call_in: Callable[..., int], context: int) -> int:
         def call(name: str, *arguments: Any, **named: Any) -> Any:
             method = _CALLS[name]
-            given = {**method.defaults, **dict(zip(method.params, arguments, strict=False)), **named}
+            given = {
+                **method.defaults,
+                **dict(zip(method.params, arguments, strict=False)),
+                **named,
+            }
             words = [_word(name, key, given[key], domain) for key, domain in method.params.items()]
             buffer = (ctypes.c_int64 * max(len(words), 1))(*words)
             if call_in(context, list(_CALLS).index(name), buffer):
@@ -123,14 +131,18 @@ class _Stepper:
             return method.returns and (buffer[0] != 0 if method.returns is bool else buffer[0])
 
         try:
-            self._strategy(_Context(call, self._state, _Features(call, self._features)), **self._params)
+            self._strategy(
+                _Context(call, self._state, _Features(call, self._features)), **self._params
+            )
         except BaseException as error:  # It cannot pass through the kernel's frames.
             self.raised = error
         return self.raised is not None
 
 
 def _word(method: str, name: str, value: Any, domain: Domain) -> int:
-    if not isinstance(value, Integral) or (not isinstance(domain, type) and int(value) not in domain):
+    if not isinstance(value, Integral) or (
+        not isinstance(domain, type) and int(value) not in domain
+    ):
         raise ValueError(f"ctx.{method}: {name} cannot be {value!r}")
     return int(value)
 

@@ -27,7 +27,6 @@ from fbops.spec.instrument import Instrument
 FIRST_CAPACITY = {"messages": 32, "reports": 64, "oco_words": 16}
 _GROWTH = 8
 _MOST_SCRIPT_SLOTS = 1024
-_WARP = 32
 
 Records = NDArray[np.void]
 
@@ -108,8 +107,7 @@ def _attempt(
     arguments = _allocate(sweep, device, capacity, int(device.host(backtest_bytes)[0]))
     shape = len(sweep.windows), len(sweep.scenarios)
     backtests = shape[0] * shape[1]
-    lanes = _lanes(*shape, device)
-    blocks = shape[0] * -(-shape[1] // lanes)
+    cycles = arguments["block_cycles"]
 
     def overflowed() -> list[str]:
         flags = device.host(arguments["overflowed"])
@@ -123,7 +121,8 @@ def _attempt(
             return full
         if compute_features:
             rows |= {"features": compute_features(chunk), "feature_rows": chunk.rows}
-        module.launch("replay", blocks, lanes, **arguments | rows)
+        rows["block_order"] = device.xp.argsort(-cycles, kind="stable")
+        module.launch("replay", len(cycles), **arguments | rows)
         del chunk, rows
     module.launch("close_backtests", backtests, **arguments | {"books": tape.carried_books})
     if full := overflowed():
@@ -134,15 +133,6 @@ def _attempt(
         states=device.host_records(arguments["states"], sweep.initial_state.dtype).reshape(shape),
         events=device.host_records(events, EVENT),
     )
-
-
-def _lanes(windows: int, variants: int, device: Device) -> int:
-    """Variants a block. A launch too small to fill a GPU is spread over its multiprocessors."""
-    if device.name == "cpu":
-        return VARIANTS_PER_BLOCK
-    per_multiprocessor = windows * variants // device.multiprocessors
-    warps = max(1, min(per_multiprocessor, variants + _WARP - 1) // _WARP)
-    return min(VARIANTS_PER_BLOCK, _WARP * warps)
 
 
 def _allocate(
@@ -156,6 +146,10 @@ def _allocate(
     return {
         **dict.fromkeys(("rows", "books", "tape_offsets", "first_source", "features")),
         "feature_rows": 0,
+        "block_order": None,
+        "block_cycles": xp.zeros(
+            len(facts) * -(-len(sweep.scenarios) // VARIANTS_PER_BLOCK), np.int64
+        ),
         "feature_columns": device.array(sweep.feature_columns, np.int64),
         "windows": device.array(facts),
         "scenarios": device.array(sweep.scenarios),

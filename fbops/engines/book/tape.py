@@ -13,9 +13,6 @@ from fbops.errors import DataError, SpecError
 from fbops.runtime import Array, Device, Source
 from fbops.spec.instrument import Instrument
 
-# The replay kernel prefetches a few rows past the last.
-_SPARE_ROWS = 16
-
 
 def depth_of(window: Window) -> int:
     return min(piece.part.depth for piece in window.pieces)
@@ -75,7 +72,7 @@ class Tape:
             for name in book_columns(self.depth)
         }
         tape = {
-            "rows": device.xp.empty((total + _SPARE_ROWS, ROW_BYTES), np.uint8),
+            "rows": device.xp.empty((total, ROW_BYTES), np.uint8),
             "books": device.xp.empty((total, book_bytes(self.depth)), np.uint8),
             "tape_offsets": device.array(offsets, np.int64),
             "first_source": device.array(chunk.offsets[:-1] + warmup, np.int64),

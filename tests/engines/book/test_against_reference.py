@@ -123,9 +123,13 @@ def assert_agrees(backtests, model, device, chunk):
     assert audit["fills"]["fee"].to_pylist() == pytest.approx(model.fill_fees)
     assert audit["trades"]["pnl"].to_pylist() == pytest.approx(book_metrics.trade_profits(model))
     orders = audit["orders"]
-    endings = zip(*(orders[name].to_pylist() for name in ("order_id", "reason")), orders["ended"], strict=True)
+    endings = zip(
+        *(orders[name].to_pylist() for name in ("order_id", "reason")), orders["ended"], strict=True
+    )
     assert model.endings == {
-        order: (ts.value, why) for order, why, ts in endings if why not in (None, "no_slot") and order > 0
+        order: (ts.value, why)
+        for order, why, ts in endings
+        if why not in (None, "no_slot") and order > 0
     }
     expected = book_metrics.metrics(model, backtests.windows[0], SAMPLE, CAPITAL, 252 * 100)
     row = backtests.metrics(device, chunk).to_pylist()[variant]
@@ -142,7 +146,9 @@ def test_scripts_of_every_order_type(device, seed, rules, chunk):
     model = Exchange(rules)
     for order in copy.deepcopy(orders):
         model.send(order)
-    assert_agrees(backtests_for(rules, rows, "script", orders=orders), model.run(rows), device, chunk)
+    assert_agrees(
+        backtests_for(rules, rows, "script", orders=orders), model.run(rows), device, chunk
+    )
 
 
 @pytest.mark.parametrize(
