@@ -1,5 +1,7 @@
 """The image filters, beside cupyx.scipy.ndimage on a GPU and scipy.ndimage on a CPU."""
 
+import statistics
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
@@ -23,6 +25,7 @@ def _weights(side: int) -> Any:
     return np.random.default_rng(side).random((side, side)) / side**2
 
 
+_BOX = np.ones((5, 5), bool)
 _DISC = np.hypot(*np.ogrid[-3:4, -3:4]) <= 3
 _FILTERS: dict[str, tuple[str, dict[str, Any]]] = {
     "sigma 1": ("gaussian_filter", {"sigma": 1}),
@@ -35,7 +38,7 @@ _FILTERS: dict[str, tuple[str, dict[str, Any]]] = {
     "by 3 x 3": ("grey_erosion", {"size": 3}),
     "by 15 x 15": ("grey_erosion", {"size": 15}),
     "by a disc of 29": ("grey_erosion", {"footprint": _DISC}),
-    "by a 5 x 5 structure": ("grey_erosion", {"structure": _weights(5)}),
+    "by a 5 x 5 structure": ("grey_erosion", {"structure": _weights(5), "footprint": _BOX}),
 }
 
 
@@ -74,21 +77,25 @@ def _peer(bench: Bench) -> ModuleType:
 
 
 def _seconds_a_call(bench: Bench, work: Callable[[], Any]) -> float:
-    """Short calls are timed in batches, so that starting and stopping the clock does not count."""
-    once = bench.measure(work, repeats=1)[0]
-    calls = min(_MOST_CALLS, int(_BATCH_SECONDS / once) + 1)
+    """Without fbops's counters, which would slow both sides' allocations and our launches."""
 
-    def batch() -> None:
+    def timed(calls: int) -> float:
+        bench.device.synchronize()
+        started = time.perf_counter()
         for _ in range(calls):
             work()
+        bench.device.synchronize()
+        return (time.perf_counter() - started) / calls
 
-    return bench.measure(batch)[0] / calls
+    calls = min(_MOST_CALLS, int(_BATCH_SECONDS / timed(1)) + 1)
+    return statistics.median(timed(calls) for _ in range(3))
 
 
 def _method(side: int) -> str:
     return (
         f"A random {side:,} x {side:,} image and each kernel, already on the device; mode reflect. "
-        "Whole calls are timed, and both sides must give the same image to rounding."
+        f"Whole calls are timed, up to {_MOST_CALLS} in a row, and both sides must give the same "
+        "image to rounding."
     )
 
 

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fbops.errors import DataError, SpecError, suggest
 from fbops.features.depth.stencils import MODES, Stencil
@@ -28,8 +28,9 @@ class FilterCall:
         self._given, self._output = given, output
         values = self._read(given)
         self._shape: tuple[int, ...] = values.shape
-        self._dtype = self._output_dtype(values.dtype)
-        is_single = values.dtype == self._dtype == np.float32
+        own = np.float32 if values.dtype.type is np.float32 else np.float64
+        self._dtype = own if output is None else self._output_dtype()
+        is_single = own is self._dtype is np.float32
         values = self.device.array(values, np.float32 if is_single else np.float64)
         self.image = values if values.ndim == 2 else values[None]
         self.axes = self._read_axes(axes)
@@ -68,16 +69,18 @@ class FilterCall:
         if count > MOST_TAPS:
             raise self.error(f"{key} spans {count:,.0f} pixels, and the most is {MOST_TAPS:,}")
 
-    def kernel(self, key: str, given: Any) -> NDArray[np.float64]:
-        """Weights, a footprint or a structure, on the host."""
+    def kernel(self, key: str, given: Any, on_host: bool = True) -> Array:
+        """Weights, a footprint or a structure as float64. Leaving them on a GPU spares a wait."""
         values = self._numbers(key, given)
-        values = np.asarray(device_of(values).host(values), np.float64)
         if values.ndim != len(self.axes) or not values.size:
             raise self.error(
                 f"{key} has the shape {values.shape}; it needs {len(self.axes)} dimensions, "
                 f"one for each axis filtered, and none empty"
             )
-        return values
+        self.check_taps(key, values.size)
+        if on_host:
+            values = device_of(values).host(values)
+        return values.astype(np.float64, copy=False)
 
     def centres(self, shape: Sequence[int], origin: Any, flipped: bool = False) -> list[int]:
         """On each axis, the place in a kernel that lies over the pixel written."""
@@ -100,34 +103,32 @@ class FilterCall:
         return centres
 
     def stencil(
-        self, chosen: NDArray[np.bool_], weights: NDArray[np.float64], centres: Sequence[int]
+        self, weights: Array, centres: Sequence[int], axes: Sequence[int] | None = None
     ) -> Stencil:
-        """Of the `chosen` places of a kernel over `axes`."""
-        places = np.nonzero(chosen) if self.axes else ()
-        offsets = {
-            axis: place - centre
-            for axis, place, centre in zip(self.axes, places, centres, strict=True)
-        }
-        return self._stencil(offsets, weights[chosen])
-
-    def line(self, axis: int, weights: NDArray[np.float64], centre: int) -> Stencil:
-        return self._stencil({axis: np.arange(len(weights)) - centre}, weights)
+        """Of a kernel over `axes`, by default all that are filtered."""
+        axes = self.axes if axes is None else axes
+        time, price = len(self._shape) - 2, len(self._shape) - 1
+        lengths, before = (dict(zip(axes, x, strict=True)) for x in (weights.shape, centres))
+        in_order = weights.T if axes == [price, time] else weights
+        return Stencil(
+            in_order.reshape(lengths.get(time, 1), lengths.get(price, 1)),
+            before.get(time, 0),
+            before.get(price, 0),
+            self._modes.get(time, "nearest"),
+            self._modes.get(price, "nearest"),
+            self._constant,
+        )
 
     def finish(self, result: Array) -> Any:
         """The result in the form that the caller asked for."""
-        result = result.reshape(self._shape).astype(self._dtype, copy=result is self.image)
+        if result is self.image or result.dtype != self._dtype:
+            result = result.astype(self._dtype)
+        if len(self._shape) == 1:
+            result = result[0]
         if isinstance(self._output, self.device.xp.ndarray):
             self._output[...] = result
             return self._output
         return labelled(self._given, result, self.device)
-
-    def _stencil(
-        self, offsets: dict[int, NDArray[np.int64]], weights: NDArray[np.float64]
-    ) -> Stencil:
-        axes = (len(self._shape) - 2, len(self._shape) - 1)
-        down, right = (offsets.get(axis, np.zeros(len(weights), np.int64)) for axis in axes)
-        row_mode, column_mode = (self._modes.get(axis, "nearest") for axis in axes)
-        return Stencil(down, right, weights, row_mode, column_mode, self._constant)
 
     def _read(self, given: Any) -> Array:
         values = self._numbers("input", given)
@@ -139,34 +140,28 @@ class FilterCall:
 
     def _numbers(self, key: str, given: Any) -> Array:
         try:
-            if library_of(given) == "pandas":
-                given = given.to_numpy(na_value=np.nan) if given.isna().any(axis=None) else given
-            elif isinstance(given, np.ma.MaskedArray):
-                given = np.where(np.ma.getmaskarray(given), np.nan, given.data)
-            is_scalar = not hasattr(given, "__len__") and not hasattr(given, "__dlpack__")
-            values = np.asarray(given) if is_scalar else device_of(given).array(given)
-            if values.dtype == object:
+            values = given if type(given) is self.device.xp.ndarray else _as_array(given)
+            if values.dtype.kind == "O":
                 values = values.astype(np.float64)
         except (TypeError, ValueError) as error:
             raise DataError(f"{self.name}: {key} must hold numbers ({error})") from None
         if values.dtype.kind not in "biuf":
             raise DataError(f"{self.name}: {key} must hold real numbers, not {values.dtype}")
-        return values.astype(values.dtype.newbyteorder("="), copy=False)
+        return values
 
-    def _output_dtype(self, own: np.dtype[Any]) -> np.dtype[Any]:
+    def _output_dtype(self) -> type:
         output = self._output
-        if output is None:
-            return own if own == np.float32 else np.dtype(np.float64)
         if isinstance(output, self.device.xp.ndarray):
             if output.shape != self._shape:
                 raise self.error(f"output has the shape {output.shape}, and input {self._shape}")
             output = output.dtype
-        if not any(output is kind or _is_dtype(output, kind) for kind in (np.float32, np.float64)):
-            raise self.error(
-                "output must be float32 or float64, or an array of either on the input's device"
-            )
-        found: np.dtype[Any] = np.dtype(output)
-        return found
+        with suppress(TypeError):
+            for kind in (np.float32, np.float64):
+                if isinstance(output, str | type | np.dtype) and np.dtype(output).type is kind:
+                    return kind
+        raise self.error(
+            "output must be float32 or float64, or an array of either on the input's device"
+        )
 
     def _read_axes(self, axes: Any) -> list[int]:
         dimensions = len(self._shape)
@@ -184,8 +179,11 @@ class FilterCall:
         return _SAME_MODES.get(mode, str(mode))
 
 
-def _is_dtype(given: Any, kind: type) -> bool:
-    try:
-        return not hasattr(given, "__array__") and np.dtype(given) == kind
-    except TypeError:
-        return False
+def _as_array(given: Any) -> Array:
+    """On the device where it is, with NaN for what is missing."""
+    if library_of(given) == "pandas" and given.isna().any(axis=None):
+        return given.to_numpy(na_value=np.nan)
+    if isinstance(given, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(given), np.nan, given.data)
+    is_scalar = not hasattr(given, "__len__") and not hasattr(given, "__dlpack__")
+    return np.asarray(given) if is_scalar else device_of(given).array(given)

@@ -16,7 +16,7 @@ from fbops.features.depth.gaussian import TRUNCATE, gaussian_weights, radius_of
 from fbops.features.depth.stencils import apply_median, apply_stencil
 
 _LEAST_SIGMA = 1e-15
-_ONE_PASS_TAPS = 12
+_ONE_PASS_TAPS = 25
 """Up to this many, a box is eroded faster at once than along each axis in turn."""
 
 
@@ -54,8 +54,10 @@ def gaussian_filter(
         wanted = truncate * width if reach is None else call.whole("radius", reach, 0)
         call.check_taps("the Gaussian", 2 * wanted + 1)
         reach = radius_of(width, truncate) if reach is None else int(reach)
-        stencil = call.line(axis, gaussian_weights(width, reach, degree, one_sided), reach)
-        image = apply_stencil("correlate", image, stencil, call.device)
+        weights = gaussian_weights(width, reach, degree, one_sided)[::-1]
+        image = apply_stencil(
+            "convolve", image, call.stencil(weights, [reach], [axis]), call.device
+        )
     return call.finish(image)
 
 
@@ -76,12 +78,9 @@ def convolve(
     [0.0, 1.0, 2.0, 4.0]
     """
     call = FilterCall("convolve", input, output, mode, cval, axes, causal)
-    flipped = np.asarray(np.flip(call.kernel("weights", weights)))
-    centres = call.centres(flipped.shape, origin, flipped=True)
-    if not flipped.any():
-        return call.finish(call.device.xp.zeros_like(call.image))
-    stencil = call.stencil(flipped != 0, flipped, centres)
-    return call.finish(apply_stencil("correlate", call.image, stencil, call.device))
+    weights = call.kernel("weights", weights, on_host=False)
+    stencil = call.stencil(weights, call.centres(weights.shape, origin, flipped=True))
+    return call.finish(apply_stencil("convolve", call.image, stencil, call.device))
 
 
 def median_filter(
@@ -105,7 +104,7 @@ def median_filter(
     """
     call = FilterCall("median_filter", input, output, mode, cval, axes, causal)
     chosen = _footprint(call, size, footprint, "size or footprint")
-    stencil = call.stencil(chosen, np.zeros(chosen.shape), call.centres(chosen.shape, origin))
+    stencil = call.stencil(chosen, call.centres(chosen.shape, origin))
     if not call.image.size:
         return call.finish(call.image)
     return call.finish(apply_median(call.image, stencil, call.device))
@@ -140,22 +139,27 @@ def grey_erosion(
         chosen = _footprint(call, heights.shape, footprint, "")
         if chosen.shape != heights.shape:
             raise call.error(f"footprint is {chosen.shape}, and structure {heights.shape}")
+        if np.isnan(heights[chosen]).any():
+            raise call.error("structure holds NaN; a footprint leaves places out")
     centres = call.centres(chosen.shape, origin)
-    if structure is None and chosen.size > _ONE_PASS_TAPS and chosen.all():
-        sides = zip(call.axes, chosen.shape, centres, strict=True)
-        stencils = [call.line(axis, np.zeros(side), at) for axis, side, at in sides if side > 1]
-    else:
-        stencils = [call.stencil(chosen, heights, centres)]
     image = call.image
-    for stencil in stencils:
-        image = apply_stencil("erode", image, stencil, call.device)
-    return call.finish(image)
+    if structure is None and chosen.size > _ONE_PASS_TAPS and chosen.all():
+        for axis, side, centre in zip(call.axes, chosen.shape, centres, strict=True):
+            if side > 1:
+                stencil = call.stencil(np.zeros(side), [centre], [axis])
+                image = apply_stencil("erode", image, stencil, call.device)
+        return call.finish(image)
+    stencil = call.stencil(np.where(chosen, heights, np.nan), centres)
+    first = -1
+    if structure is not None and image.itemsize == 4:
+        first = int(np.isnan(stencil.weights).argmin())
+    return call.finish(apply_stencil("erode", image, stencil, call.device, first))
 
 
 def _footprint(call: FilterCall, size: Any, footprint: Any, choices: str) -> NDArray[np.bool_]:
     """As in SciPy, a footprint wins over a size."""
     if footprint is not None:
-        chosen = call.kernel("footprint", footprint).astype(bool)
+        chosen: NDArray[np.bool_] = call.kernel("footprint", footprint).astype(bool)
         if not chosen.any():
             raise call.error("footprint is all zeros")
         return chosen

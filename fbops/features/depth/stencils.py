@@ -1,12 +1,10 @@
 """Launches the filters' kernels on a contiguous 2-D image of float32 or float64."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cache
-from typing import Literal
+from functools import cache, lru_cache
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fbops.runtime import Array, Device, Source
 
@@ -15,76 +13,87 @@ MODES = ("reflect", "constant", "nearest", "mirror", "wrap")
 NETWORK_SLOTS = (9, 25, 49)
 """A median takes the smallest sorting network that holds its footprint, if one does."""
 
-_TAP = np.dtype([("down", np.int32), ("right", np.int32), ("weight", np.float64)])
-_TILINGS = {"cpu": (16, 1, 8), "gpu": (8, 32, 8)}
-"""A thread's pixels, the threads across a tile, and its rows."""
 _MEDIAN_TILE = (8, 32)
+_MOST_KEPT_BYTES = 2**16
 
 
-@dataclass(frozen=True)
-class Stencil:
-    """The pixels that a filter reads, counted from the one that it writes. There is one or more."""
+class Tiling(NamedTuple):
+    """A thread's patch of pixels, and a block's threads."""
 
-    down: NDArray[np.int64]
-    right: NDArray[np.int64]
-    weights: NDArray[np.float64]
+    down: int
+    wide: int
+    threads_down: int
+    threads_across: int
+
+
+TILINGS = {"cpu": Tiling(4, 8, 4, 8), "gpu": Tiling(8, 1, 4, 32)}
+FLAT_TILINGS = {"cpu": Tiling(1, 32, 1, 8), "gpu": Tiling(1, 1, 1, 128)}
+"""For an image with fewer rows than a patch."""
+
+
+class Stencil(NamedTuple):
+    weights: Array
+    """2-D, on the host or the device."""
+    above: int
+    before: int
+    """The kernel's rows and columns that come before the pixel written."""
     row_mode: str
     column_mode: str
     constant: float
 
 
 def apply_stencil(
-    kernel: Literal["correlate", "erode"], image: Array, stencil: Stencil, device: Device
+    kernel: Literal["convolve", "erode"],
+    image: Array,
+    stencil: Stencil,
+    device: Device,
+    wide_tap: int = -1,
 ) -> Array:
-    taps = np.empty(len(stencil.weights), _TAP)
-    taps["down"], taps["right"], taps["weight"] = stencil.down, stencil.right, stencil.weights
-    run, across, tile_rows = tiling = _TILINGS[device.name]
-    out = device.xp.empty_like(image)
+    """An erosion's weights are heights, with NaN outside its footprint."""
+    tiling = TILINGS[device.name]
+    if len(image) < tiling.down:
+        tiling = FLAT_TILINGS[device.name]
+    out = device.xp.empty(image.shape, image.dtype)
     device.load(stencil_source(8 * image.itemsize, tiling)).launch(
         kernel,
-        _tiles(image, tile_rows, run * across),
-        taps=device.array(taps),
+        _tiles(image, tiling.down * tiling.threads_down, tiling.wide * tiling.threads_across),
+        weights=_uploaded(stencil.weights, device),
         out=out,
-        count=len(taps),
+        height=stencil.weights.shape[0],
+        width=stencil.weights.shape[1],
+        wide_tap=wide_tap,
         **_bordered(image, stencil),
     )
     return out
 
 
 def apply_median(image: Array, stencil: Stencil, device: Device) -> Array:
+    """The weights are the footprint, on the host."""
     rows, columns = image.shape
-    top, left, count = int(stencil.down.min()), int(stencil.right.min()), len(stencil.down)
-    height, width = rows + int(stencil.down.max()) - top, columns + int(stencil.right.max()) - left
-    slots = next((slots for slots in NETWORK_SLOTS if slots >= count), 0)
+    height, width = rows + stencil.weights.shape[0] - 1, columns + stencil.weights.shape[1] - 1
+    down, right = stencil.weights.nonzero()
+    slots = next((slots for slots in NETWORK_SLOTS if slots >= len(down)), 0)
     module = device.load(median_source(8 * image.itemsize, slots))
-    keys = device.xp.empty((height, width), f"i{image.itemsize}")
-    out = device.xp.empty_like(image)
-    module.launch(
-        "pad_keys",
-        height,
-        keys=keys,
-        above=-top,
-        before=-left,
-        width=width,
-        **_bordered(image, stencil),
-    )
+    keys = device.xp.empty((height, width), np.int32 if image.itemsize == 4 else np.int64)
+    module.launch("pad_keys", height, keys=keys, width=width, **_bordered(image, stencil))
+    out = device.xp.empty(image.shape, image.dtype)
     module.launch(
         "median",
         _tiles(image, *_MEDIAN_TILE),
         keys=keys,
-        offsets=device.array((stencil.down - top) * width + stencil.right - left, np.int64),
+        offsets=_uploaded(down * width + right, device),
         out=out,
         rows=rows,
         columns=columns,
         width=width,
-        count=count,
+        count=len(down),
     )
     return out
 
 
 @cache
-def stencil_source(bits: int, tiling: tuple[int, int, int] = _TILINGS["gpu"]) -> Source:
-    defines = dict(zip(("RUN", "ACROSS", "TILE_ROWS"), tiling, strict=True))
+def stencil_source(bits: int, tiling: Tiling) -> Source:
+    defines = {name.upper(): count for name, count in tiling._asdict().items()}
     return Source("depth/stencil.cu", {"PIXEL_BITS": bits, **defines})
 
 
@@ -110,6 +119,18 @@ def _merge_exchanges(count: int) -> Iterator[tuple[int, int]]:
         run *= 2
 
 
+def _uploaded(values: Array, device: Device) -> Array:
+    """Small kernels stay on the device: an upload takes as long as filtering a large image."""
+    if isinstance(values, np.ndarray) and values.nbytes <= _MOST_KEPT_BYTES:
+        return _kept(values.tobytes(), values.dtype, device)
+    return device.array(values)
+
+
+@lru_cache(maxsize=64)
+def _kept(content: bytes, dtype: np.dtype[Any], device: Device) -> Array:
+    return device.array(np.frombuffer(content, dtype))
+
+
 def _tiles(image: Array, rows: int, columns: int) -> int:
     return int(-(-image.shape[0] // rows) * -(-image.shape[1] // columns))
 
@@ -119,6 +140,8 @@ def _bordered(image: Array, stencil: Stencil) -> dict[str, Array]:
         "pixels": image,
         "rows": image.shape[0],
         "columns": image.shape[1],
+        "above": stencil.above,
+        "before": stencil.before,
         "row_mode": MODES.index(stencil.row_mode),
         "column_mode": MODES.index(stencil.column_mode),
         "constant": stencil.constant,

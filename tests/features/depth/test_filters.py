@@ -9,7 +9,14 @@ import pytest
 from scipy import ndimage
 
 from fbops import DataError, SpecError, features
-from fbops.features.depth.stencils import MODES, NETWORK_SLOTS, median_source, stencil_source
+from fbops.features.depth.stencils import (
+    FLAT_TILINGS,
+    MODES,
+    NETWORK_SLOTS,
+    TILINGS,
+    median_source,
+    stencil_source,
+)
 from tests.support.kernels import assert_compiles_for_gpu
 
 RANDOM = np.random.default_rng(0)
@@ -49,8 +56,9 @@ def assert_agrees(name, found, expected):
     if name in ("median_filter", "grey_erosion"):
         np.testing.assert_array_equal(found, expected, strict=True)
     else:
-        rounding = 8 * np.finfo(expected.dtype).eps
-        np.testing.assert_allclose(found, expected, rtol=rounding, atol=rounding, strict=True)
+        # Sums in another order differ by the rounding of their terms, even where those cancel.
+        rounding = 8 * np.finfo(expected.dtype).eps * np.abs(expected).max(initial=1)
+        np.testing.assert_allclose(found, expected, rtol=0, atol=rounding, strict=True)
 
 
 @each_call
@@ -191,6 +199,7 @@ def test_answers_in_the_form_it_was_given():
         ("median_filter", {"size": 2.5}, "size must be a whole number, 1 or more, not 2.5"),
         ("median_filter", {"size": 3, "origin": 1, "causal": True}, "sets the origin along time"),
         ("grey_erosion", {"footprint": np.zeros((2, 2))}, "footprint is all zeros"),
+        ("grey_erosion", {"structure": [[np.nan]]}, "structure holds NaN"),
         ("grey_erosion", {"footprint": DISC, "structure": [[1]]}, "and structure"),
     ],
 )
@@ -205,9 +214,25 @@ def test_what_is_no_image_is_refused(image):
         features.median_filter(image, 3)
 
 
+def test_the_gpus_tiling_changes_no_bit(monkeypatch):
+    def results():
+        image = random_image((45, 70), np.float32)
+        return [getattr(features, name)(image, **given).tobytes() for name, given in CALLS]
+
+    expected = results()
+    monkeypatch.setitem(TILINGS, "cpu", TILINGS["gpu"])
+    assert results() == expected
+
+
 @pytest.mark.nvrtc
 @pytest.mark.parametrize(
-    "source", [stencil_source(32), stencil_source(64), median_source(32, 25), median_source(64, 9)]
+    "source",
+    [
+        stencil_source(32, TILINGS["gpu"]),
+        stencil_source(64, FLAT_TILINGS["gpu"]),
+        median_source(32, 25),
+        median_source(64, 9),
+    ],
 )
 def test_compiles_for_the_gpu(source):
     assert_compiles_for_gpu(source)
@@ -224,7 +249,18 @@ def test_the_gpu_gives_the_same_bits(dtype, gpu):
     images = [odd, *(random_image(shape, dtype) for shape in SHAPES)]
     for (name, arguments), image, mode in product(CALLS + networks, images, MODES):
         given = {**arguments, "mode": mode, "cval": 0.1, "causal": mode == "nearest"}
-        found = getattr(features, name)(gpu.array(image), **given)
+        moved = {k: gpu.array(x) for k, x in given.items() if np.ndim(x) == 2 and mode == "wrap"}
+        found = getattr(features, name)(gpu.array(image), **given | moved)
         assert isinstance(found, gpu.xp.ndarray)
         expected = getattr(features, name)(image, **given)
         assert gpu.host(found).tobytes() == expected.tobytes(), (name, given, image.shape)
+
+
+@pytest.mark.gpu
+def test_a_cudf_frame_gives_one(gpu):
+    import cudf
+
+    frame = pd.DataFrame(random_image((6, 3), np.float32), list("abcdef"), list("xyz"))
+    found = features.gaussian_filter(cudf.from_pandas(frame), 1).to_pandas()
+    assert (list(found.index), list(found.columns)) == (list("abcdef"), list("xyz"))
+    np.testing.assert_array_equal(found, features.gaussian_filter(frame, 1), strict=True)
