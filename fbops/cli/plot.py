@@ -49,7 +49,7 @@ def depth(
         start=_read_time("--start", start),
         end=_read_time("--end", end),
     )
-    page = figure.to_html(default_height="96vh", config=PLOT_CONFIG)
+    page = figure.to_html(default_height="94vh", config=PLOT_CONFIG)
     try:
         filesystem.write_bytes(page.encode(), filesystem.absolute(out))
     except OSError as error:

@@ -57,6 +57,11 @@ def depth_figure(
     cpu = get_device("cpu")
     sampled = sample_books(_with_walls(window, spec, walls or {}, ticks[-1]), ticks, cpu)
     low, high = _price_range(sampled)
+    if fills is not None:
+        ts = fills["ts"].cast(pa.int64()).to_numpy()
+        fills = fills.filter((ts >= ticks.start - ticks.step) & (ts < ticks[-1]))
+        filled = np.rint(fills["price"].to_numpy() * PRICE_SCALE)
+        low, high = int(filled.min(initial=low)), int(filled.max(initial=high))
     step = tick * -(-(high - low + tick) // (tick * _MOST_PRICES))
     image = paint(sampled, ticks, step, range(low // step - 1, -(-high // step) + 2), cpu)
     # Each cell covers the interval that ends at its tick.
@@ -71,8 +76,7 @@ def depth_figure(
         wall = sampled[f"wall_{side}_price"] * tick / PRICE_SCALE
         traces.append(_wall_line(side, wall, sampled[f"wall_{side}_size"], edges))
     if fills is not None:
-        span = (ticks.start - ticks.step, ticks[-1])
-        traces += [_fill_markers(side, fills, span) for side in _FILLS]
+        traces += [_fill_markers(side, fills) for side in _FILLS]
     place = f"{window.symbol} on {window.venue}" if window.venue else window.symbol
     cells = f"{place}; cells of {format_duration(ticks.step)} x {step / PRICE_SCALE:g}"
     layout = {
@@ -206,10 +210,10 @@ def _wall_line(
     }
 
 
-def _fill_markers(side: int, fills: pa.Table, span: tuple[int, int]) -> dict[str, Any]:
+def _fill_markers(side: int, fills: pa.Table) -> dict[str, Any]:
     name, symbol, colour = _FILLS[side]
     ts = fills["ts"].cast(pa.int64()).to_numpy()
-    rows = np.flatnonzero((fills["side"].to_numpy() == side) & (ts >= span[0]) & (ts < span[1]))
+    rows = np.flatnonzero(fills["side"].to_numpy() == side)
     stride = max(1, -(-len(rows) // _MOST_FILLS))
     label = f"{name} ({len(rows):,}" + (f"; 1 in {stride:,} drawn)" if stride > 1 else ")")
     rows = rows[::stride]

@@ -64,7 +64,10 @@ def depth_map(
     device = get_device(backend) if backend else device_of(*spec.data.paths)
     sources = [spec.resolve(path) if isinstance(path, str) else path for path in spec.data.paths]
     with tempfile.TemporaryDirectory(prefix="fbops-depth-") as scratch:
-        windows = cut_windows(load_parts(sources, scratch, spec.data), spec)
+        parts = load_parts(sources, scratch, spec.data)
+        if parts and all(part.kind == "bars" for part in parts):
+            raise DataError("depth_map: the data holds bars, and a depth map needs a book")
+        windows = cut_windows(parts, spec)
         books = sorted({f"{w.symbol} on {w.venue}" if w.venue else w.symbol for w in windows})
         if len(books) > 1:
             raise DataError(

@@ -5,6 +5,7 @@ import pytest
 from scipy import ndimage
 
 from fbops import DataError, SpecError, features
+from fbops.data.synthetic import synthetic_bars
 from fbops.features.depth import maps
 from tests.support.depth import as_frame
 from tests.support.features import (
@@ -78,6 +79,11 @@ def test_the_real_hour(real_data):
     assert len(found.times) == 360
     assert ((found.bids > 0).sum(axis=1) == 10).all()
     assert not (found.bids * found.asks).any()
+
+
+def test_bars_have_no_depth_map():
+    with pytest.raises(DataError, match="holds bars, and a depth map needs a book"):
+        features.depth_map(synthetic_bars(50), TICK)
 
 
 def test_of_several_books_one_must_be_chosen():
