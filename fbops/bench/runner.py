@@ -1,6 +1,5 @@
 """Finds the benchmarks, runs them and prints their figures."""
 
-import pkgutil
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
@@ -14,12 +13,14 @@ from fbops.bench.case import Bench, Case, Figure, Unavailable
 from fbops.errors import BackendError, InputError, suggest
 from fbops.runtime import choose_backend
 
+_MODULES = (
+    *("book", "conviction", "end_to_end", "pipeline", "ingest"),
+    *("trades", "indicators", "policy", "filters", "anomaly"),
+)
+
 
 def all_cases() -> list[Case]:
-    """The `CASES` of each module here."""
-    names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
-    modules = [import_module(f"fbops.bench.{name}") for name in names]
-    return [case for module in modules for case in getattr(module, "CASES", ())]
+    return [case for name in _MODULES for case in import_module(f"fbops.bench.{name}").CASES]
 
 
 def choose_cases(patterns: Sequence[str]) -> list[Case]:

@@ -1,0 +1,85 @@
+"""Whole runs on warm clusters, Parquet in to results written: one GPU, and every CPU core."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from fbops.bench.book import RATE, WINDOW_ROWS, WINDOWS, latencies, quote_spec
+from fbops.bench.case import Bench, Case, Figure
+from fbops.bench.runs import tiled_dataset, timed_run
+from fbops.pipeline.clusters import cpu_cluster, usable_cores
+from fbops.pipeline.settings import Settings
+from fbops.pipeline.workers import Workers
+
+_TOTAL_ROWS = 200_000_000
+_YEAR_OF_ES_ROWS = 252 * 10_000_000
+_GPUS_OF_ESTIMATE = 8
+_SHAPES = ((1, 64), (1, 256), (1, 1_024), (1, 4_096), (4, 4_096))
+"""Windows x variants, rising."""
+
+
+def _large_run(bench: Bench) -> Iterator[Figure]:
+    with cpu_cluster(usable_cores()) as writers:
+        data = tiled_dataset(bench, writers, WINDOWS, _TOTAL_ROWS // WINDOWS)
+        small = tiled_dataset(bench, writers, 1, 1_000)
+    with Workers(Settings("gpu", workers=1)) as workers:
+        client = workers.client_for(workers.capacity(work=0))
+        timed_run(bench, quote_spec() | small, client=client)
+        seconds, run = timed_run(bench, quote_spec() | data, client=client)
+    counters = run.manifest["counters"]
+    work = run.manifest["rows"] * run.manifest["variants"]
+    kernel_seconds = counters["kernel_seconds"]
+    yield Figure("kernel time", work / kernel_seconds, RATE, note=f"{kernel_seconds:.1f} s")
+    yield Figure("Parquet in to results written", work / seconds, RATE, note=f"{seconds:.1f} s")
+    yield Figure("end to end over kernel rate", kernel_seconds / seconds, "", at_least=0.5)
+    minutes = seconds * _YEAR_OF_ES_ROWS / run.manifest["rows"] / _GPUS_OF_ESTIMATE / 60
+    note = "not measured: 252 days of 10M rows at the rate above, shared perfectly"
+    yield Figure("estimate for a year of ES on eight GPUs", minutes, "min", note=note)
+
+
+def _gpu_against_cpus(bench: Bench) -> Iterator[Figure]:
+    cores = usable_cores()
+    with cpu_cluster(cores) as on_cpus, Workers(Settings("gpu", workers=1)) as workers:
+        clients = {"cpu": on_cpus, "gpu": workers.client_for(workers.capacity(work=0))}
+        data = tiled_dataset(bench, on_cpus, max(_SHAPES)[0], WINDOW_ROWS)
+
+        def spec_of(windows: int, variants: int) -> dict[str, Any]:
+            spec = quote_spec() | data | {"data": {"paths": data["data"]["paths"][:windows]}}
+            count = variants // len(spec["params_file"])
+            if count == 1:
+                return spec | {"scenarios": {}}
+            return spec | {"scenarios": spec["scenarios"] | {"latency": latencies(count // 2)}}
+
+        small = tiled_dataset(bench, on_cpus, cores, 1_000)
+        for backend, client in clients.items():
+            for shape in (_SHAPES[0], _SHAPES[-1]):
+                timed_run(bench, spec_of(*shape) | small, backend=backend, client=client)
+        for windows, variants in _SHAPES:
+            spec = spec_of(windows, variants)
+            cpu_seconds, cpu_run = timed_run(bench, spec, backend="cpu", client=clients["cpu"])
+            gpu_seconds, gpu_run = timed_run(bench, spec, backend="gpu", client=clients["gpu"])
+            if not gpu_run.metrics().equals(cpu_run.metrics()):
+                raise AssertionError("the GPU's metrics differ from the CPU's")
+            yield Figure(
+                f"{windows} x {variants:,} variants, GPU over {cores} CPU workers",
+                cpu_seconds / gpu_seconds,
+                "x",
+                note=f"{gpu_seconds:.2f} s against {cpu_seconds:.2f} s",
+            )
+
+
+CASES = [
+    Case(
+        "pipeline-gpu",
+        "gpu",
+        "The 4,096 variants of quote-gpu on the ES hour tiled into 32 windows of 6.25M rows, "
+        "stored as a dataset, through `fbops.run` on a warm LocalCUDACluster. One run.",
+        _large_run,
+    ),
+    Case(
+        "crossover-gpu",
+        "gpu",
+        "Growing sweeps of `quote` on windows of 2**20 rows, through `fbops.run` on one warm GPU "
+        "worker and on a warm worker for each CPU core. One run each; the metrics must be equal.",
+        _gpu_against_cpus,
+    ),
+]

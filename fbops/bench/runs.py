@@ -1,0 +1,33 @@
+"""Whole runs for benchmarks: the ES hour tiled into datasets, and `fbops.run` under a clock."""
+
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from fbops.bench.case import Bench
+from fbops.bench.es_hour import INSTRUMENT, Hour
+from fbops.data.ingest import ingest_batches
+from fbops.pipeline import api
+from fbops.pipeline.workers import submit
+
+
+def tiled_dataset(bench: Bench, client: Any, windows: int, rows: int) -> dict[str, Any]:
+    """The tables of a spec whose data is that many windows, written by `client`'s workers."""
+    hour = Hour.read(bench)
+    written = [submit(client, _write_window, w, hour, rows, bench.scratch) for w in range(windows)]
+    paths = client.gather(written)
+    return {"data": {"paths": paths}, "instrument": INSTRUMENT, "windows": {"length": "all"}}
+
+
+def timed_run(bench: Bench, spec: dict[str, Any], **options: Any) -> tuple[float, api.Run]:
+    out = tempfile.mkdtemp(dir=bench.scratch)
+    started = time.perf_counter()
+    run = api.run(spec, out, **{"backend": bench.device.name, "progress": False, **options})
+    return time.perf_counter() - started, run
+
+
+def _write_window(window: int, hour: Hour, rows: int, folder: Path) -> str:
+    dataset = str(folder / f"{rows}-{window}")
+    ingest_batches(hour.batches(window, rows), dataset)
+    return dataset
