@@ -26,7 +26,7 @@ _SPELLINGS = {
     "side": ("side", "direction"),
     "symbol": ("symbol", "ticker"),
     "venue": ("venue",),
-    "entry": ("entry", "entry price"),
+    "entry": ("entry", "entry price", "price"),
     "stop": ("stop", "stop price", "stop loss", "sl"),
     "target": ("target", "target price", "take profit", "tp"),
     "trail_arm": ("trail arm",),

@@ -1,6 +1,6 @@
 """The trades engine, as the pipeline sees it."""
 
-import warnings
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -31,6 +31,7 @@ from fbops.spec.sweep import Axis
 ENGINE_VERSION = 1
 """Raised whenever a result changes, so that finished work is not reused."""
 
+_LOG = logging.getLogger(__name__)
 _STORED_TRADES = "trades.parquet"
 _FIRST_CAPACITY = 16
 _GROWTH = 8
@@ -195,11 +196,8 @@ def _check_file_meets_data(
 ) -> None:
     if taken := len(file.narrowed_to(windows)):
         if taken < len(file):
-            warnings.warn(
-                f"{name}: {len(file) - taken:,} of its {len(file):,} trades lie in no window of "
-                "their symbol, and are not taken",
-                stacklevel=2,
-            )
+            text = "%s: %d of its %d trades lie in no window of their symbol, and are not taken"
+            _LOG.warning(text, name, len(file) - taken, len(file))
         return
     symbols = sorted({part.symbol for part in parts})
     if not np.isin(file.symbol, ["", *symbols]).any():

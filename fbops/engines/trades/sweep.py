@@ -205,6 +205,16 @@ def _like_with_like(by_variant: dict[str, Any]) -> NDArray[np.int64]:
     columns, params, plans = (by_variant[name] for name in ("feature_columns", "params", "plans"))
     keys = [] if columns is None else list(columns.T)
     keys += [] if params is None else [params[name] for name in params.dtype.names]
-    exits = ("only_side", "cooldown", "max_bars", "trail_distance", "trail_arm", "stop", "target")
-    keys += [plans[name] for name in exits]
+    exits = ("only_side", "cooldown", "max_bars", "trail_distance", "trail_arm")
+    keys += [*(plans[name] for name in exits), _z_order(plans["target"], plans["stop"])]
     return np.asarray(np.lexsort(keys[::-1]))
+
+
+def _z_order(*columns: NDArray[np.float64]) -> NDArray[np.int64]:
+    """A key by which neighbours are close in every column, not only in the first."""
+    ranks = [np.searchsorted(np.unique(column), column) for column in columns]
+    key = np.zeros_like(ranks[0])
+    for bit in reversed(range(int(np.max(ranks)).bit_length())):
+        for rank in ranks:
+            key = 2 * key + (rank >> bit & 1)
+    return key

@@ -91,12 +91,12 @@ def test_params_fill_what_a_file_leaves_empty(tmp_path):
     assert run.summary().pnl.tolist() == [18 - 2, 18 - 4]
 
 
-def test_a_file_can_be_held_to_one_position_at_a_time(tmp_path):
+def test_a_file_can_be_held_to_one_position_at_a_time(tmp_path, caplog):
     text = "ts,side,symbol\n" + "".join(f"{time},buy,\n" for time in MINUTES)
     text += f"{MINUTES[0]},sell,OTHER\n"
     spec = file_spec(tmp_path, text, trades={"overlap": False}, params={"stop": 8, "max_bars": 2})
-    with pytest.warns(UserWarning, match="1 of its 7 trades lie in no window"):
-        trades = run_quietly(spec, tmp_path / "run").replay(0).trades
+    trades = run_quietly(spec, tmp_path / "run").replay(0).trades
+    assert "1 of its 7 trades lie in no window" in caplog.text
     assert trades.entry_price.tolist() == [100, 102, 104]
 
 
