@@ -125,9 +125,8 @@ FB_FN void filter_tile(const StencilArgs& args, i64 block, int lane, int lanes) 
   }
 }
 
-#ifndef RESIDENT
-#define RESIDENT 768
-#endif
+// Threads a multiprocessor: with more, a band's reads no longer fit in registers.
+constexpr int RESIDENT = 768;
 
 FB_BLOCK_KERNEL(convolve, StencilArgs, THREADS, RESIDENT / THREADS) {
   filter_tile<Convolution>(args, block, lane, lanes);
