@@ -9,6 +9,7 @@
 namespace user {
 struct Params;
 struct State;
+constexpr bool STATEFUL = false;
 }
 #endif
 
@@ -103,7 +104,7 @@ struct Entries {
 // The rule's `ctx`. Its prices are as quoted, like the features that it compares them with.
 struct Context {
   const SweepArgs& args;
-  const f64* const* columns;
+  const u32* columns;
   const Progress& now;
   i64 row;
 
@@ -114,23 +115,21 @@ struct Context {
   FB_FN f64 close() const { return args.close[row]; }
   FB_FN f64 volume() const { return args.volume[row]; }
   FB_FN f64 position() const { return now.net; }
-  FB_FN f64 feature(i64 place) const { return columns[place][row]; }
+  FB_FN f64 feature(i64 place) const { return args.features[columns[place] * args.rows + row]; }
 };
 
 // The rule decides on a close, and its trade enters at the next usable open.
 struct Entries {
   const SweepArgs& args;
   i64 variant;
-  const f64* columns[RULE_FEATURES + 1];
+  u32 columns[RULE_FEATURES + 1];
   user::Params params;
   user::State state;
 
   FB_FN Entries(const SweepArgs& args, i64 backtest, i64 variant)
       : args(args), variant(variant), params(args.params[variant]), state(args.states[backtest]) {
     FB_UNROLL
-    for (int k = 0; k < RULE_FEATURES; ++k) {
-      columns[k] = args.features + args.feature_columns[variant * RULE_FEATURES + k] * args.rows;
-    }
+    for (int k = 0; k < RULE_FEATURES; ++k) columns[k] = args.feature_columns[variant * RULE_FEATURES + k];
   }
   FB_FN void save(i64 backtest) const {
     if (user::STATEFUL) args.states[backtest] = state;
@@ -170,7 +169,6 @@ FB_FN i32 run_stretch(const SweepArgs& args, const Stretch& stretch, Backtest& t
 #if FB_GPU
     // Else the Plan is hoisted out of shared memory into registers, and crowds out the sums.
     asm volatile("" ::: "memory");
-    if (PREFETCH) asm volatile("prefetch.global.L1 [%0];" ::"l"(args.bars + row + 8));
 #endif
     const Bar bar = args.bars[row];
     test.record_bar();
@@ -197,8 +195,9 @@ FB_FN i32 run_stretch(const SweepArgs& args, const Stretch& stretch, Backtest& t
 
 constexpr int LANES = FB_GPU ? 128 : 1;
 
-// A block has one window, so that its rows and its instrument are the same in every lane.
-FB_BLOCK_KERNEL(sweep, SweepArgs, 128, MIN_BLOCKS) {
+// A block has one window, so that its rows and its instrument are the same in every lane. Six blocks
+// a multiprocessor let an H100 hold 100,000 backtests at once; a rule's state needs more registers.
+FB_BLOCK_KERNEL(sweep, SweepArgs, 128, (OVERLAP || user::STATEFUL ? 4 : 6)) {
   const i64 window = u32(block) / u32(args.blocks_per_window);
   const i64 variant = (block - window * args.blocks_per_window) * lanes + lane;
   if (variant >= args.variants) return;
@@ -208,12 +207,8 @@ FB_BLOCK_KERNEL(sweep, SweepArgs, 128, MIN_BLOCKS) {
   if (!span.has_rows || totals.fault || totals.overflowed) return;
 
   const Market market = args.markets[window];
-#if PLAN_SHARED
   FB_SHARED Plan plans[LANES];
   const Plan& plan = plans[lane] = args.plans[variant];
-#else
-  const Plan& plan = args.plans[variant];
-#endif
   FB_SHARED Ledger ledgers[LANES];
   Ledger& ledger = ledgers[lane] = totals.ledger;
   f64* const tail = args.tails + market.tail_offset + variant * market.tail_capacity;

@@ -24,7 +24,6 @@ from fbops.spec.windows import DAY_NS
 _WARP = 32
 _MOST_LANES = 128
 _LONGEST_DAY_NS = DAY_NS * 25 // 24
-TUNING = {"MIN_BLOCKS": 6, "PLAN_SHARED": 1, "PREFETCH": 0}
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,6 @@ class Setup:
             "OVERLAP": self.spec.trades.overlaps,
             "MAX_GAP": self.spec.windows.max_gap is not None,
             "REPLAY": replay,
-            **TUNING,
         }
         return Source("trades/sweep.cu", defines, {HEADER: rule.cpp} if rule else {})
 

@@ -6,7 +6,7 @@ import pytest
 
 import fbops
 from fbops.bench import trades as bench
-from tests.support.runs import assert_same_results, run_quietly
+from tests.support.runs import assert_same_results, python, run_quietly
 from tests.support.trades import PRICES, random_bars
 
 MINUTES = pd.date_range("2024-03-04", periods=6, freq="min", tz="UTC")
@@ -144,21 +144,23 @@ def test_a_bad_spec_is_refused(tmp_path, changes, message):
         run_quietly(spec, tmp_path)
 
 
+BTC_SPEC = """\
+engine = "trades"
+strategy = "signal"
+instrument = { tick = 0.5, days_per_year = 365 }
+windows = { length = "1w", warmup = "100 bars" }
+features = { signal = { kind = "zscore", period = [20, 60] }, atr = { period = 14 } }
+trades = { unit = "atr", target_unit = "r" }
+params = { threshold = 2, stop = [1, 2, 4], target = [1, 3], trail_distance = ["none", 1] }
+scenarios = { taker_fee_bps = [0, 2] }
+"""
+
+
 @pytest.fixture
-def btc_spec(real_data):
-    return spec_of(
-        str(real_data / bench.BTC),
-        strategy="signal",
-        instrument={"tick": 0.5, "days_per_year": 365},
-        windows={"length": "1w", "warmup": "100 bars"},
-        features={
-            "signal": {"kind": "zscore", "period": [20, 60]},
-            "atr": {"kind": "atr", "period": 14},
-        },
-        trades={"unit": "atr", "target_unit": "r"},
-        params={"threshold": 2, "stop": [1, 2, 4], "target": [1, 3], "trail_distance": ["none", 1]},
-        scenarios={"taker_fee_bps": [0, 2]},
-    )
+def btc_spec(real_data, tmp_path_factory):
+    spec = tmp_path_factory.mktemp("btc") / "btc.toml"
+    spec.write_text(f"{BTC_SPEC}data.paths = ['{real_data / bench.BTC}']\n")
+    return spec
 
 
 def test_real_bars_run_by_the_week_and_replay_to_their_summary(btc_spec, tmp_path):
@@ -181,8 +183,12 @@ def test_trades_on_real_bars_are_vectorbts(real_data, cpu):
 
 @pytest.mark.gpu
 def test_the_flow_on_a_gpu_cluster_gives_the_cpus_results(btc_spec, tmp_path, prefect_api):
-    from fbops.flows import backtest
-
-    on_gpu = backtest(btc_spec, str(tmp_path / "gpu"), backend="gpu", memory="3GB")
-    assert on_gpu.manifest["backend"] == "gpu"
-    assert_same_results(on_gpu, run_quietly(btc_spec, tmp_path / "cpu"))
+    out = tmp_path / "gpu"
+    options = ["--backend", "gpu", "--memory", "3GB", "--workers", 1, "--flow"]
+    done = python("-m", "fbops", "run", btc_spec, "--out", out, *options)
+    assert done.status == 0, done.err
+    run = fbops.open(out)
+    assert_same_results(run, run_quietly(btc_spec, tmp_path / "cpu"))
+    flows = prefect_api.post("/flow_runs/filter").json()
+    assert any(flow["parameters"].get("out") == str(out) for flow in flows)
+    assert run.manifest["attempts"][0]["cluster"] == "LocalCUDACluster"
