@@ -3,18 +3,6 @@
 
 using namespace policy;
 
-#ifndef AHEAD
-#define AHEAD 4
-#define SECTORS 3
-#endif
-
-// A GPU with few backtests has nothing else to do while a load is under way.
-FB_FN void prefetch(const void* address) {
-#if FB_GPU
-  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
-#endif
-}
-
 // Every step at once, for the baselines and for outputs that are known for every row.
 template <bool PLAIN>
 FB_FN void run(const Seat& seat, const PolicyArgs& args, const Settings& settings, const Series& series) {
@@ -24,12 +12,6 @@ FB_FN void run(const Seat& seat, const PolicyArgs& args, const Settings& setting
   const f64* outputs = args.outputs + seat.source;
   const i64 end = fb::min(args.end, series.rows);
   for (i64 step = args.begin; step < end; ++step) {
-    if (AHEAD) {
-      const i64 later = fb::min(step + AHEAD, end - 1);
-      FB_UNROLL
-      for (int sector = 0; sector < SECTORS; ++sector) prefetch((const u8*)(args.bars + series.first_row + later) + 32 * sector);
-      if (seat.width) prefetch(outputs + later * seat.width);
-    }
     if (environment.advance(args.bars, step)) choose<PLAIN>(backtest, outputs + step * seat.width, seat, in_memory);
   }
   args.backtests[seat.backtest] = backtest;
