@@ -97,7 +97,11 @@ def _commit(
 
 
 def _notes(source: Source, catalog: Catalog) -> list[str]:
-    return [f"{source.label}: {note}" for note in catalog.sources.get(source.fingerprint, ())]
+    """A dataset that is read in place has those of every file that went into it."""
+    notes = catalog.sources.get(source.fingerprint)
+    if notes is None:
+        notes = list(dict.fromkeys(note for own in catalog.sources.values() for note in own))
+    return [f"{source.label}: {note}" for note in notes]
 
 
 def load_parts(

@@ -27,6 +27,8 @@ class Plan:
     parts: Sequence[Part]
     windows: Sequence[Window]
     """In the run's order: by day, start, symbol and venue."""
+    data_notes: Sequence[str] = ()
+    """What the readers assumed or let through, each after its file's name."""
 
     @property
     def rows(self) -> int:
@@ -93,9 +95,11 @@ def for_engine(spec: Spec) -> Spec:
     return spec.model_copy(update={"data": spec.data.model_copy(update={"paths": paths})})
 
 
-def make_plan(spec: Spec, job: Job, variants: pa.Table, parts: Sequence[Part]) -> Plan:
+def make_plan(
+    spec: Spec, job: Job, variants: pa.Table, parts: Sequence[Part], data_notes: Sequence[str] = ()
+) -> Plan:
     windows = sorted(job.windows(parts), key=lambda w: (w.day, w.start, w.symbol, w.venue))
-    plan = Plan(spec, job, variants, parts, windows)
+    plan = Plan(spec, job, variants, parts, windows, data_notes)
     if plan.backtests > MAX_BACKTESTS:
         raise SpecError(
             f"{len(windows):,} windows x {variants.num_rows:,} variants make {plan.backtests:,} "

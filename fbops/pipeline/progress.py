@@ -21,6 +21,18 @@ class Progress:
         """Also called with 0 while nothing ends. It may raise, to stop the run."""
 
 
+class KeptNotes(Progress):
+    """Passes notes on, and keeps them."""
+
+    def __init__(self, listener: Progress) -> None:
+        self._listener = listener
+        self.notes: list[str] = []
+
+    def note(self, text: str) -> None:
+        self.notes.append(text)
+        self._listener.note(text)
+
+
 class LoggedProgress(Progress):
     """Notes the share done now and then, for a log that cannot show a bar."""
 

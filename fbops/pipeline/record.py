@@ -204,6 +204,7 @@ def _new_manifest(folder: Folder, plan: Plan) -> Manifest:
         "windows": len(plan.windows),
         "rows": plan.rows,
         "sharpe_of": "daily profit" if has_daily_profit(plan.window_table) else "pooled returns",
+        "data_notes": list(plan.data_notes),
         "axes": axis_entries(plan.job.axes),
         "identity": as_json(plan.job.identity()),
         **spec_entries(plan.spec, folder),

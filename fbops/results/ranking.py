@@ -9,6 +9,7 @@ from html import escape
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fbops.results.reader import RunReader
 from fbops.spec.sweep import spell
@@ -53,15 +54,22 @@ class Ranking:
         return f"<div><p><b>{escape(self.title)}</b></p>{table}{notes}</div>"
 
 
+def worst_cases(scores: NDArray[np.float64], scenarios: int) -> NDArray[np.int64]:
+    """The variant of each set of params in its worst scenario, best first.
+
+    A set has its scenarios side by side; a NaN in any of them rules it out.
+    """
+    grid = np.where(np.isnan(scores), -np.inf, scores).reshape(-1, scenarios)
+    worst = grid.min(axis=1)
+    order = np.argsort(-worst, kind="stable")[: np.isfinite(worst).sum()]
+    return np.asarray(order * scenarios + grid.argmin(axis=1)[order], np.int64)
+
+
 def rank(run: RunReader, top: int = 10) -> Ranking:
     axes = [axis for axis in run.manifest["axes"] if axis["values"] > 1]
     scenarios = math.prod(axis["values"] for axis in axes if axis["role"] == "scenario")
     summary = run.table("summary")
-    # A set of params has its scenarios side by side; an error in any of them rules it out.
-    pnl = summary["pnl"].fill_null(-np.inf).to_numpy().reshape(-1, scenarios)
-    worst = pnl.min(axis=1)
-    best = [row for row in np.argsort(-worst, kind="stable")[:top] if np.isfinite(worst[row])]
-    chosen = np.array([row * scenarios + pnl[row].argmin() for row in best], np.int64)
+    chosen = worst_cases(summary["pnl"].to_numpy(), scenarios)[:top]
     values, figures = run.table("variants").take(chosen), summary.take(chosen)
     rows = [
         [
@@ -73,8 +81,9 @@ def rank(run: RunReader, top: int = 10) -> Ranking:
     ]
     title = f"{run.manifest['name']}: the best {len(rows)} of {summary.num_rows:,} variants by pnl"
     if scenarios > 1:
+        sets = summary.num_rows // scenarios
         title = (
-            f"{run.manifest['name']}: the best {len(rows)} of {len(pnl):,} sets of params by pnl, "
+            f"{run.manifest['name']}: the best {len(rows)} of {sets:,} sets of params by pnl, "
             f"each in the worst of its {scenarios:,} scenarios ({summary.num_rows:,} variants)"
         )
     notes = [

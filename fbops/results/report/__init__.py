@@ -1,0 +1,1 @@
+"""A run as one HTML page that needs nothing else: each module here writes one of its sections."""

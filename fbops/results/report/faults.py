@@ -1,0 +1,155 @@
+"""What was wrong or odd: in the files, in the rows, and in the backtests themselves."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fbops.results.report.blocks import Block, Missing, Note, Table, left_out
+from fbops.results.report.standings import Standings, instrument_name
+from fbops.results.report.text import label, moment, number
+from fbops.results.summary import has_daily_profit
+
+_MOST_ROWS = 25
+_MESSAGE_WIDTH = 400
+_THIN = 0.1
+"""Of the rows of the instrument's median window."""
+_COUNTS = {
+    "orders_refused": "Orders not sent, as the strategy's order slots were full. "
+    "Declare more with @fbops.strategy(orders=N).",
+    "orders_rejected": "Orders that were rejected, such as a post-only order that would cross.",
+    "lots_unfilled": "Lots that takers dropped, as the visible book was too thin.",
+    "halted": "Backtests halted by the loss limit.",
+    "rejected": "Entries that did not lie between their stop and their target.",
+    "ambiguous": "Trades whose stop and target were both reached in one bar.",
+    "ruined": "Backtests that fell to the capital floor.",
+}
+
+
+def alarms(standings: Standings) -> Iterator[Note]:
+    """What a reader must know before believing any figure."""
+    if failed := np.count_nonzero(standings.column("errors")):
+        total = standings.summary.num_rows
+        yield Note(f"{failed:,} of {total:,} variants met an error, and never rank.", warns=True)
+    if "orders_refused" in standings.summary.column_names and (
+        refused := np.count_nonzero(standings.column("orders_refused") > 0)
+    ):
+        yield Note(f"{refused:,} of the variants ran out of order slots.", warns=True)
+
+
+def faults(standings: Standings, metrics: pa.Table) -> Iterator[Block]:
+    """`metrics` has one variant's row for each window."""
+    yield from _reader_notes(standings.run.manifest.get("data_notes"))
+    if standings.run.manifest["spec"]["data"]["clamp_clock"]:
+        yield Note("data.clamp_clock is on: where a book's clock stepped back, it was held still.")
+    yield from _rows(standings, metrics["rows_skipped"].fill_null(0))
+    yield from _errors(standings.summary)
+    yield from _counts(standings)
+
+
+def _reader_notes(notes: list[str] | None) -> Iterator[Block]:
+    if notes is None:
+        yield Missing("The run did not record its readers' notes; fbops inspect shows a file's.")
+        return
+    if not notes:
+        yield Note("The readers of the files assumed nothing, and noted no faults.")
+        return
+    files = defaultdict(list)
+    for entry in notes:
+        file, _, note = entry.partition(": ")
+        files[note].append(file)
+    rows = []
+    for note, (first, *others) in list(files.items())[: _MOST_ROWS * 2]:
+        more = f" and {len(others):,} more" if others else ""
+        rows.append([label(first, _MESSAGE_WIDTH) + more, label(note, _MESSAGE_WIDTH)])
+    yield Table(["file", "what its reader assumed or let through"], rows, text_columns=2)
+    yield from left_out(len(rows), len(files), "notes; data_notes in the manifest has them all")
+
+
+def _rows(standings: Standings, skipped: pa.ChunkedArray) -> Iterator[Block]:
+    windows = standings.windows.append_column("skipped", skipped)
+    rows, skips = windows["rows"].to_numpy(), skipped.to_numpy()
+    variant, cause = standings.featured or 0, "missing a price"
+    if standings.run.manifest["engine"] == "book":
+        cause = "crossed, locked or outside the price range"
+    yield Note(
+        f"Variant {variant} skipped {skips.sum():,} of {rows.sum():,} rows as {cause}."
+        if skips.any()
+        else f"None of the {rows.sum():,} rows was skipped as {cause}."
+    )
+    groups = windows.group_by(["symbol", "venue"], use_threads=False).aggregate(
+        [("window", "list")]
+    )
+    days, typical = windows["day"].to_numpy(), np.zeros(len(rows))
+    is_daily = has_daily_profit(windows)
+    lines: list[tuple[int, list[str]]] = []
+    for symbol, venue, own in zip(*groups.to_pydict().values(), strict=True):
+        typical[own] = np.median(rows[own])
+        span = np.arange(days[own].min(), days[own].max() + np.timedelta64(1, "D"))
+        absent = np.setdiff1d(span[np.is_busday(span)], days[own]) if is_daily else span[:0]
+        listed = ", ".join([*map(str, absent[:3]), *["…"] * (len(absent) > 3)])
+        cells = [
+            instrument_name(symbol, venue),
+            " to ".join(map(str, np.unique(span[[0, -1]]))),
+            f"{len(own):,}",
+        ]
+        cells += [f"{rows[own].sum():,}", _share(skips[own].sum(), rows[own].sum())]
+        cells += [f"{len(absent):,}: {listed}" if len(absent) else "0"] * is_daily
+        lines.append((skips[own].sum(), cells))
+    lines.sort(key=lambda line: -line[0])
+    header = ["instrument", "days", "windows", "rows", "skipped"]
+    header += ["weekdays without data"] * is_daily
+    yield Table(header, [cells for _, cells in lines[:_MOST_ROWS]], text_columns=2)
+    yield from left_out(_MOST_ROWS, len(lines), "instruments, those with the most rows skipped")
+
+    odd = np.flatnonzero((skips > 0) | (rows < _THIN * typical))
+    usable = (rows - skips) / np.maximum(rows, _THIN * typical)
+    worst = odd[np.argsort(usable[odd], kind="stable")]
+    if len(odd):
+        starts = windows["window_start"].cast(pa.int64()).to_numpy()
+        table = [
+            [
+                *(standings.window_name(place), moment(starts[place]), str(place)),
+                *(f"{rows[place]:,}", f"{typical[place]:,.0f}", _share(skips[place], rows[place])),
+            ]
+            for place in worst[:_MOST_ROWS].tolist()
+        ]
+        title = f"Windows with skipped rows, or under {_THIN:.0%} of the usual: {len(odd):,}"
+        title += f" (the worst {_MOST_ROWS})" if len(odd) > _MOST_ROWS else ""
+        header = ["instrument", "start (UTC)", "window", "rows", "usual rows", "skipped"]
+        yield Table(header, table, text_columns=2, folded_as=title)
+
+
+def _share(part: Any, whole: Any) -> str:
+    return f"{part:,} ({part / whole:.2%})" if part else "0"
+
+
+def _errors(summary: pa.Table) -> Iterator[Block]:
+    failed = summary.filter(summary["error"].is_valid())
+    if not failed.num_rows:
+        yield Note("No backtest stopped on an error.")
+        return
+    totals = [("variant", "count"), ("errors", "sum"), ("variant", "min")]
+    kinds = failed.group_by("error", use_threads=False).aggregate(totals)
+    kinds = kinds.sort_by([("variant_count", "descending"), ("variant_min", "ascending")])
+    rows = [
+        [label(error, _MESSAGE_WIDTH), f"{variants:,}", f"{backtests:,}", str(first)]
+        for error, variants, backtests, first in map(dict.values, kinds[:_MOST_ROWS].to_pylist())
+    ]
+    header = ["a variant's first error", "variants", "backtests stopped", "first variant"]
+    yield Table(header, rows, text_columns=1)
+    yield from left_out(_MOST_ROWS, kinds.num_rows, "errors, the commonest")
+
+
+def _counts(standings: Standings) -> Iterator[Block]:
+    names = [name for name in _COUNTS if name in standings.summary.column_names]
+    counts = {name: standings.column(name) for name in names}
+    featured = standings.featured or 0
+    rows = [
+        [name, _COUNTS[name], f"{np.count_nonzero(each > 0):,}", number(each[featured], ",.0f")]
+        for name, each in counts.items()
+    ]
+    header = ["count", "meaning", "variants with any", f"in variant {featured}"]
+    yield Table(header, rows, text_columns=2)
