@@ -10,7 +10,7 @@ namespace user {
 struct Params;
 struct State;
 constexpr bool STATEFUL = false;
-}
+}  // namespace user
 #endif
 
 using namespace trades;

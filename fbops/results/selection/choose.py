@@ -227,7 +227,7 @@ def _interval(
     if tested.sum() < 2:
         return None
     panel = {name: tests[name][tested] for name in ("pnl", *POWERS[:3])}
-    resamples = combine(panel, luck.resampled_weights(int(tested.sum()), seed))
+    resamples = luck.resampled_totals(panel, seed)
     tails = [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2]
     return {
         name: np.quantile(

@@ -87,11 +87,13 @@ def overfitting_probability(blocks: Panel, scoring: Scoring) -> float | None:
     return overfit / judged if judged else None
 
 
-def resampled_weights(periods: int, seed: int) -> Floats:
-    """How often each of some resamples draws each period. Runs of neighbours stay together."""
+def resampled_totals(panel: Panel, seed: int) -> Panel:
+    """A row for each resample of the periods, in which runs of neighbours stay together."""
+    periods, rng = len(panel["pnl"]), np.random.default_rng(seed)
     run = max(1, round(periods ** (1 / 3)))
-    starts = np.random.default_rng(seed).integers(0, periods, (_RESAMPLES, -(-periods // run), 1))
-    drawn = (starts + np.arange(run)).reshape(_RESAMPLES, -1)[:, :periods] % periods
-    weights = np.zeros((_RESAMPLES, periods))
-    np.add.at(weights, (np.arange(_RESAMPLES)[:, None], drawn), 1.0)
-    return weights
+    totals = []
+    for _ in range(_RESAMPLES):
+        starts = rng.integers(0, periods, (-(-periods // run), 1))
+        drawn = (starts + np.arange(run)).reshape(-1)[:periods] % periods
+        totals.append(combine(panel, np.bincount(drawn, minlength=periods)[None] * 1.0))
+    return {name: np.vstack([each[name] for each in totals]) for name in panel}

@@ -21,6 +21,7 @@ from fbops.spec.windows import DAY_NS
 Length = int | str | timedelta
 
 _YEAR_NS = 365.25 * DAY_NS
+_MOST_FOLDS_BY_PERIODS = 10**8
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,11 @@ def walk_forward(periods: Periods, train: Length, test: Length, anchored: bool) 
         )
     trains, tests = [], []
     while first < len(periods):
+        if len(tests) * len(periods) > _MOST_FOLDS_BY_PERIODS:
+            raise InputError(
+                f"test: {testing} makes over {len(tests):,} folds of a run of {len(periods):,} "
+                "windows, which is too many; test on more at a time"
+            )
         # A window that is still open when the test starts would show the choice its future.
         known = (places < first) & (periods.ends <= periods.starts[first])
         if training.count and not anchored:

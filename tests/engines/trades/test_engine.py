@@ -380,6 +380,34 @@ def test_a_stateful_rule_gives_the_cpus_bits_on_the_gpu(cpu, gpu):
     assert on_gpu["counts"].equals(on_cpu["counts"])
 
 
+def file_engine(folder, bars, **spec):
+    rows = zip(bars["ts_open"], bars["signal"], bars["close"], strict=True)
+    lines = [f"{ts},{side:g},{close - 3 if side > 0 else ''}\n" for ts, side, close in rows if side]
+    (folder / "trades.csv").write_text("".join(["ts,side,stop\n", *lines]))
+    return Engine(trades={"file": folder / "trades.csv"}, **spec)
+
+
+@pytest.mark.gpu
+def test_a_file_of_trades_gives_the_cpus_bits_on_the_gpu(cpu, gpu, tmp_path):
+    bars, params = random_bars(8, 2_000), {"stop": 4, "target": [4, 30], "trail_distance": [5, 20]}
+    engine = file_engine(tmp_path, bars, params=params)
+    assert_same_bits(engine.metrics([bars], gpu, rows=300), engine.metrics([bars], cpu))
+
+
+def test_chunks_change_no_bit_for_a_file_of_trades(cpu, tmp_path):
+    bars = random_bars(8, 200)
+    engine = file_engine(tmp_path, bars, params={"stop": 4, "target": [4, 30]})
+    whole = engine.metrics([bars], cpu)
+    assert min(whole["trades"].to_pylist()) > 30
+    assert_same_bits(engine.metrics([bars], cpu, rows=1), whole)
+
+
+@pytest.mark.nvrtc
+def test_the_kernel_for_a_file_compiles_for_the_gpu(tmp_path):
+    engine = file_engine(tmp_path, random_bars(0, 20), params={"stop": 4})
+    assert_compiles_for_gpu(engine.job.setup.source())
+
+
 @pytest.mark.nvrtc
 @pytest.mark.parametrize("overlap", [False, True])
 def test_the_kernel_compiles_for_the_gpu(overlap):
