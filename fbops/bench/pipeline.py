@@ -9,18 +9,16 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import psutil
 
 from fbops.bench.case import Bench, Case, Figure
-from fbops.bench.es_hour import FILE, INSTRUMENT, Hour
-from fbops.data.ingest import ingest_batches
-from fbops.pipeline import api
+from fbops.bench.es_hour import FILE
+from fbops.bench.runs import tiled_dataset, timed_run
 from fbops.pipeline.clusters import cpu_cluster, usable_cores
 from fbops.pipeline.settings import Settings
-from fbops.pipeline.workers import Workers, submit
+from fbops.pipeline.workers import Workers
 
 _SMALL_SPEC = """\
 strategy = "quote"
@@ -62,48 +60,30 @@ def _small_run(bench: Bench) -> Iterator[Figure]:
     yield Figure("with the CSV read afresh", fresh / imports, "times that", note=f"{fresh:.2f} s")
 
 
-def _write_window(window: int, hour: Hour, rows: int, folder: Path) -> str:
-    dataset = str(folder / f"{rows}-{window}")
-    ingest_batches(hour.batches(window, rows), dataset)
-    return dataset
-
-
 def _sweep_over(
     bench: Bench, client: Any, windows: int, rows: int, latencies: int
 ) -> dict[str, Any]:
     """`quote` in 16 x `latencies` variants, half of them at offset 0, where it trades most."""
-    hour = Hour.read(bench)
-    written = [submit(client, _write_window, w, hour, rows, bench.scratch) for w in range(windows)]
-    return {
+    return tiled_dataset(bench, client, windows, rows) | {
         "strategy": "quote",
-        "data": {"paths": client.gather(written)},
-        "instrument": INSTRUMENT,
-        "windows": {"length": "all"},
         "params": {"offset": [0, 1], "max_position": range(1, 9)},
         "scenarios": {"latency": [f"{50 * (step + 1)}us" for step in range(latencies)]},
     }
 
 
-def _timed(bench: Bench, spec: dict[str, Any], **options: Any) -> tuple[float, api.Run]:
-    out = tempfile.mkdtemp(dir=bench.scratch)
-    started = time.perf_counter()
-    run = api.run(spec, out, backend=bench.device.name, progress=False, **options)
-    return time.perf_counter() - started, run
-
-
 def _warm_up(bench: Bench, spec: dict[str, Any], **options: Any) -> None:
-    _timed(bench, spec | {"scenarios": {}}, **options)
+    timed_run(bench, spec | {"scenarios": {}}, **options)
 
 
-def _workers(bench: Bench, rows: int = 1_000_000, latencies: int = 64) -> Iterator[Figure]:
+def _workers(bench: Bench, rows: int = 1_000_000, latencies: int = 8) -> Iterator[Figure]:
     workers = min(usable_cores(), _MOST_WORKERS)
     with cpu_cluster(workers) as client:
         spec = _sweep_over(bench, client, workers, rows, latencies)
         _warm_up(bench, spec, client=client)
-        together, on_cluster = _timed(bench, spec, client=client)
-    with_start, _ = _timed(bench, spec, workers=workers)
+        together, on_cluster = timed_run(bench, spec, client=client)
+    with_start, _ = timed_run(bench, spec, workers=workers)
     _warm_up(bench, spec | {"data": {"paths": spec["data"]["paths"][:1]}}, workers=1)
-    alone, in_process = _timed(bench, spec, workers=1)
+    alone, in_process = timed_run(bench, spec, workers=1)
     if not on_cluster.metrics().equals(in_process.metrics()):
         raise AssertionError("the number of workers changed the results")
     work = in_process.manifest["rows"] * in_process.manifest["variants"]
@@ -150,7 +130,7 @@ def _growth(bench: Bench, rows: int = 500_000) -> Iterator[Figure]:
         _warm_up(bench, specs[0], client=client, memory=_BUDGET_BYTES)
         for spec in specs:
             with _watching_memory(worker) as samples:
-                seconds.append(_timed(bench, spec, client=client, memory=_BUDGET_BYTES)[0])
+                seconds.append(timed_run(bench, spec, client=client, memory=_BUDGET_BYTES)[0])
             peaks.append(max(samples) / 1e6)
     times = f"{seconds[0]:.1f} s, then {seconds[1]:.1f} s"
     yield Figure(
@@ -173,7 +153,7 @@ def _device_memory(bench: Bench, rows: int = 10_000_000) -> Iterator[Figure]:
     before = nvml.real_time()["memory-used"]
     with Workers(Settings("gpu", workers=1)) as workers:
         client = workers.client_for(workers.capacity(work=0))
-        seconds, run = _timed(bench, spec, client=client)
+        seconds, run = timed_run(bench, spec, client=client)
         # The pool has one size from start to end, so the last reading is also the largest.
         taken = nvml.real_time()["memory-used"] - before
     [attempt], counters = run.manifest["attempts"], run.manifest["counters"]
@@ -195,7 +175,7 @@ CASES = [
     Case(
         "workers-cpu",
         "cpu",
-        "`quote`, 1,024 variants, on the ES hour tiled into a window of 1M rows for each worker. "
+        "`quote`, 128 variants, on the ES hour tiled into a window of 1M rows for each worker. "
         "Parquet in to results written: one process, then a warm LocalCluster of up to 16.",
         _workers,
     ),
@@ -210,7 +190,7 @@ CASES = [
         "memory-gpu",
         "gpu",
         "`quote`, 4,096 variants, on the ES hour tiled into 32 windows of 10M rows, on a "
-        "LocalCUDACluster with the default budget. Memory is as the driver's NVML reports it.",
+        "LocalCUDACluster with the default budget. It counts the whole card, so run it alone.",
         _device_memory,
     ),
 ]

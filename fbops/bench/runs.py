@@ -9,7 +9,7 @@ from fbops.bench.case import Bench
 from fbops.bench.es_hour import INSTRUMENT, Hour
 from fbops.data.ingest import ingest_batches
 from fbops.pipeline import api
-from fbops.pipeline.workers import submit
+from fbops.pipeline.futures import submit
 
 
 def tiled_dataset(bench: Bench, client: Any, windows: int, rows: int) -> dict[str, Any]:

@@ -19,6 +19,8 @@ _WORKER_OPTIONS = {
     "preload": ["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"],
 }
 _CONFIG = {
+    # A task that takes down two workers is split, rather than given two more to take down.
+    "distributed.scheduler.allowed-failures": 1,
     "distributed.worker.profile.enabled": False,
     # Dask's value makes malloc map, and fault in, every large array afresh.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,

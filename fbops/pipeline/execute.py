@@ -7,24 +7,22 @@ that fails otherwise is halved until the window at fault stands alone, and that 
 import queue
 from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from fbops.errors import BackendError, FbopsError, RunError, SpecError, StrategyError
+from fbops.pipeline.futures import TICK_S, Watch, fetch, submit
 from fbops.pipeline.plan import Plan
 from fbops.pipeline.planner import Task
 from fbops.pipeline.progress import Progress
 from fbops.pipeline.settings import data_cache
 from fbops.pipeline.task import Order, Outcome, pickled, simulate
-from fbops.pipeline.workers import check_connected, submit
 from fbops.results.ledger import Cells, Ledger
 from fbops.runtime import Counters
 
 _SAME_FOR_EVERY_WINDOW = (BackendError, SpecError, StrategyError)
-_TICK_S = 0.5
 
 
 @dataclass
@@ -41,21 +39,26 @@ class Tally:
 
 class Execution:
     def __init__(
-        self, plan: Plan, ledger: Ledger, backend: str, tally: Tally, progress: Progress
+        self,
+        plan: Plan,
+        tasks: Sequence[Task],
+        ledger: Ledger,
+        backend: str,
+        tally: Tally,
+        progress: Progress,
     ) -> None:
         self._plan, self._ledger, self._backend = plan, ledger, backend
         self._tally, self._progress = tally, progress
-        self._waiting: deque[Task] = deque()
+        self._waiting = deque(tasks)
         self._failed_once: set[Task] = set()
 
-    def in_process(self, tasks: Sequence[Task]) -> None:
-        self._waiting.extend(tasks)
+    def in_process(self) -> None:
         while self._waiting:
             task = self._waiting.popleft()
             self._settle(task, simulate(self._order(task, travels=False)))
 
-    def on_cluster(self, tasks: Sequence[Task], client: Any, most_at_once: int) -> None:
-        self._waiting.extend(tasks)
+    def on_cluster(self, client: Any, most_at_once: int, watch: Watch) -> None:
+        """If it raises, it can be called again with another cluster."""
         running: dict[Any, Task] = {}
         ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
@@ -70,9 +73,9 @@ class Execution:
             top_up()
             while running:
                 try:
-                    future = ended.get(timeout=_TICK_S)
+                    future = ended.get(timeout=TICK_S)
                 except queue.Empty:
-                    check_connected(client)
+                    watch.check()
                     self._progress.advance(0)
                     continue
                 task = running.pop(future)
@@ -81,6 +84,7 @@ class Execution:
                 future.release()
                 top_up()
         finally:
+            self._waiting.extend(running.values())
             if running and client.status == "running":
                 client.cancel(list(running))
 
@@ -136,12 +140,17 @@ def _outcome_of(future: Any) -> Outcome:
     from distributed import KilledWorker
 
     try:
-        outcome: Outcome = future.result()
+        outcome: Outcome = fetch(future)
     except KilledWorker:
         # What kills a worker each time is most often the system, for taking too much memory.
         return Outcome(error=RunError("its worker died every time"), out_of_memory=True)
-    except (CancelledError, OSError) as error:
-        raise RunError(f"the Dask cluster dropped a task: {error}") from None
+    except RunError:
+        raise
+    except Exception as error:  # `simulate` raises nothing, so the task never got that far.
+        raise BackendError(
+            f"the Dask cluster could not load a task ({type(error).__name__}: {error}); "
+            "its scheduler and workers need the same fbops and libraries as this process"
+        ) from None
     return outcome
 
 

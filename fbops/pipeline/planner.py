@@ -195,7 +195,9 @@ class Planner:
             for half in task.halves():
                 yield from self._fit(half, most_backtests)
             return
-        task = replace(task, chunk_rows=_MOST_CHUNK_ROWS[self._capacity.backend])
+        longest = max(self._rows[place] for place in task.windows)
+        whole = 1 << (longest - 1).bit_length()
+        task = replace(task, chunk_rows=min(whole, _MOST_CHUNK_ROWS[self._capacity.backend]))
         while (
             task.chunk_rows > _GOOD_CHUNK_ROWS // 16
             and self.bytes_for(task) > self._capacity.task_bytes

@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 
 from fbops._version import __version__
 from fbops.pipeline.execute import Execution, failure_of
+from fbops.pipeline.futures import NoWorkers
 from fbops.pipeline.inputs import find_parts
 from fbops.pipeline.plan import Plan, make_plan, prepare_job
 from fbops.pipeline.planner import Capacity, Planner, Task
-from fbops.pipeline.progress import Progress
+from fbops.pipeline.progress import KeptNotes, Progress
 from fbops.pipeline.record import Record, check_usable, differences, holds_finished
 from fbops.pipeline.settings import Settings
 from fbops.pipeline.workers import Workers
@@ -32,6 +33,7 @@ Stage = Callable[[str, Callable[[], Any]], Any]
 """Runs one stage, given its name and its work, and gives back what the work does."""
 
 _PATHS_CHECKED = 20
+_CLUSTER_STARTS = 5
 
 
 @dataclass(frozen=True)
@@ -63,22 +65,36 @@ def run_stages(
             None if settings.reuse is None else RunReader(settings.reuse, allow_incomplete=True)
         )
         progress.note(f"back end: {workers.backend.description}")
-        parts = stage("ingest", lambda: find_parts(spec, job.kind, workers, progress))
-        plan: Plan = stage("plan", lambda: make_plan(spec, job, variants, parts))
+        readers = KeptNotes(progress)
+        parts = stage("ingest", lambda: find_parts(spec, job.kind, workers, readers))
+        plan: Plan = stage("plan", lambda: make_plan(spec, job, variants, parts, readers.notes))
         progress.note(
             f"{spec.name}: {counted(variants.num_rows, 'variant')} x "
             f"{counted(len(plan.windows), 'window')} ({counted(plan.rows, 'row')})"
         )
-        with folder.locked() as is_held:
-            if holds_finished(folder, plan):
-                progress.note(f"{folder} already holds this run, complete")
-                return RunReader(out)
+        return run_plan(plan, folder, source, workers, settings, progress, stage)
+
+
+def run_plan(
+    plan: Plan,
+    folder: Folder,
+    source: RunReader | None,
+    workers: Workers,
+    settings: Settings,
+    progress: Progress,
+    stage: Stage = directly,
+) -> RunReader:
+    """Simulate and reduce, taking what can be reused from `source`."""
+    with folder.locked() as is_held:
+        if holds_finished(folder, plan):
+            progress.note(f"{folder} already holds this run, complete")
+        else:
             record = Record(folder, plan, is_held)
             with record.attempting():
                 _take_finished_work(plan, record, source, progress)
                 stage("simulate", lambda: _simulate(plan, record, workers, settings, progress))
                 stage("reduce", record.complete)
-    return RunReader(out)
+    return RunReader(str(folder))
 
 
 def preview(spec: Spec, settings: Settings, progress: Progress) -> tuple[Plan, Schedule]:
@@ -159,12 +175,29 @@ def _simulate(
     record.save()
     total = plan.rows * plan.variants.num_rows
     left = sum(plan.windows[w].rows * len(task.variants) for task in tasks for w in task.windows)
-    execution = Execution(plan, record.ledger, capacity.backend, record.tally, progress)
+    execution = Execution(plan, tasks, record.ledger, capacity.backend, record.tally, progress)
     with progress.simulating(total, total - left):
         if client is None:
-            execution.in_process(tasks)
-        else:
+            execution.in_process()
+        elif settings.is_remote:
             # A backlog hides a network's delay, and lets a cluster that can grow see a need to.
-            execution.on_cluster(tasks, client, capacity.workers * (2 if settings.is_remote else 1))
+            execution.on_cluster(client, 2 * capacity.workers, workers.watch())
+        else:
+            _on_local_cluster(execution, workers, capacity, progress)
     if record.tally.failures:
         raise failure_of(plan, record.tally.failures)
+
+
+def _on_local_cluster(
+    execution: Execution, workers: Workers, capacity: Capacity, progress: Progress
+) -> None:
+    """Dask replaces a worker that dies, but not always one that dies as it starts."""
+    for restarts_left in reversed(range(_CLUSTER_STARTS)):
+        try:
+            execution.on_cluster(workers.client_for(capacity), capacity.workers, workers.watch())
+            return
+        except NoWorkers as error:
+            if not restarts_left:
+                raise
+            progress.note(f"{error}; starting another")
+            workers.stop()

@@ -3,10 +3,9 @@
 Starting worker processes takes seconds, so none start until there is work that pays for them.
 """
 
+import threading
 import uuid
-import warnings
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import CancelledError
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +14,7 @@ from typing import Any, Self, TypeVar
 from fbops.data import filesystem
 from fbops.errors import BackendError, FbopsError, InputError, RunError
 from fbops.pipeline import clusters, task
+from fbops.pipeline.futures import TICK_S, Watch, check_connected, fetch, submit
 from fbops.pipeline.planner import Capacity
 from fbops.pipeline.settings import Settings
 from fbops.runtime.backend import requested_backend
@@ -30,6 +30,7 @@ _PYTHON_BYTES = 300 * 10**6
 _TASK_SHARE = 0.6
 """Of a worker's free memory. The rest is for decoding Parquet, and for gaps in the pool."""
 _WAIT_FOR_WORKERS_S = 300
+_WAIT_FOR_RESTART_S = 60
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Workers:
         self._started = ExitStack()
         self._client = settings.client
         self._client_backend: str | None = None
+        self._started_with = 0
 
     def __enter__(self) -> Self:
         return self
@@ -85,14 +87,14 @@ class Workers:
             return self._remote()
         if capacity.backend == "cpu" and capacity.workers == 1:
             return None
-        if self._client_backend != capacity.backend or self._threads() < capacity.workers:
-            self._started.close()
+        if self._client_backend != capacity.backend or self._started_with < capacity.workers:
+            self.stop()
             if capacity.backend == "gpu":
                 cluster = clusters.gpu_cluster(capacity.workers, self._pool_bytes())
             else:
                 cluster = clusters.cpu_cluster(capacity.workers)
             self._client = self._started.enter_context(cluster)
-            self._client_backend = capacity.backend
+            self._client_backend, self._started_with = capacity.backend, capacity.workers
         return self._client
 
     def map(
@@ -117,10 +119,19 @@ class Workers:
             return [function(item) for item in items]
         futures = [submit(client, _returning_errors, function, item) for item in items]
         try:
-            return [_result_of(future) for future in futures]
+            return [_result_of(future, self.watch()) for future in futures]
         finally:
             if client.status == "running":
                 client.cancel(futures)
+
+    def watch(self) -> Watch:
+        remote = self._settings.is_remote
+        return Watch(self._client, _WAIT_FOR_WORKERS_S if remote else _WAIT_FOR_RESTART_S)
+
+    def stop(self) -> None:
+        """Close the local cluster, so that `client_for` starts another."""
+        self._started.close()
+        self._client_backend = None
 
     def check_readable(self, paths: Sequence[str]) -> None:
         if not self._settings.is_remote:
@@ -213,20 +224,6 @@ class Workers:
         return answers
 
 
-def check_connected(client: Any) -> None:
-    if client.status != "running":
-        raise RunError(f"the connection to the Dask scheduler is {client.status}")
-
-
-def submit(client: Any, function: Callable[..., Any], *arguments: Any) -> Any:
-    check_connected(client)
-    with warnings.catch_warnings():
-        # Scattering, as Dask advises, would lose the arguments with a worker that dies.
-        warnings.filterwarnings("ignore", "Sending large graph")
-        name = f"fbops-{function.__name__.strip('_')}-{uuid.uuid4().hex}"
-        return client.submit(function, *arguments, key=name)
-
-
 def _returning_errors(function: Callable[[Item], Result], item: Item) -> Result | FbopsError:
     """Bad input that is raised on a worker would be logged there as a crash."""
     try:
@@ -235,15 +232,17 @@ def _returning_errors(function: Callable[[Item], Result], item: Item) -> Result 
         return type(error)(str(error))
 
 
-def _result_of(future: Any) -> Any:
+def _result_of(future: Any, watch: Watch) -> Any:
     from distributed import KilledWorker
 
+    ended = threading.Event()
+    future.add_done_callback(lambda _: ended.set())
+    while not ended.wait(TICK_S):
+        watch.check()
     try:
-        result = future.result()
+        result = fetch(future)
     except KilledWorker:
         raise RunError("a worker died each time it read one of the files") from None
-    except CancelledError as error:
-        raise RunError(f"the Dask cluster dropped a task: {error}") from None
     if isinstance(result, FbopsError):
         raise result
     return result

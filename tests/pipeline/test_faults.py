@@ -1,5 +1,6 @@
 """Each fault ends in a clean run's results, or in a clear error and a run marked incomplete."""
 
+import contextlib
 import os
 import resource
 import shutil
@@ -10,6 +11,7 @@ from pathlib import Path
 import psutil
 import pyarrow.parquet as pq
 import pytest
+from distributed import Client, LocalCluster
 
 import fbops
 from fbops.engines.book.job import BookJob
@@ -87,6 +89,31 @@ def test_a_worker_dies(small_spec, clean_run, dask_client, out):
     assert doomed not in dask_client.run(os.getpid, on_error="ignore").values()
     assert (run.manifest["attempts"][0]["tasks"], len(run.metrics())) == (10, 1000)
     assert_same_results(run, clean_run)
+
+
+def test_a_local_cluster_that_loses_every_worker_is_replaced(
+    small_spec, clean_run, out, monkeypatch
+):
+    started = []
+
+    @contextlib.contextmanager
+    def in_threads(workers):
+        loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+        with (
+            LocalCluster(
+                processes=False, n_workers=workers, threads_per_worker=1, **loopback
+            ) as made,
+            Client(made, set_as_default=False) as client,
+        ):
+            if not started:
+                client.retire_workers(list(client.nthreads()), close_workers=True)
+            started.append(made)
+            yield client
+
+    monkeypatch.setattr("fbops.pipeline.clusters.cpu_cluster", in_threads)
+    monkeypatch.setattr("fbops.pipeline.workers._WAIT_FOR_RESTART_S", 0)
+    assert_same_results(run_quietly(small_spec, out, workers=2), clean_run)
+    assert len(started) == 2
 
 
 def test_a_second_run_is_refused_and_a_killed_driver_resumes(small_spec, clean_run, out):
