@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import fbops
+from fbops.data import filesystem
 from fbops.data.synthetic import synthetic_bars
 from fbops.pipeline import report as gathering
 from fbops.results.report.equity import thinned
@@ -103,6 +104,17 @@ def test_equity_ends_at_the_profit_and_falls_by_the_drawdown(clean_run, tmp_path
     assert (len(profit) > 11) == replay
     assert (profit[0], profit[-1]) == (0, pytest.approx(summary.pnl))
     assert part.trace("drawdown")["y"].min() == pytest.approx(-summary.max_drawdown)
+
+
+@pytest.mark.parametrize(
+    ("length", "labels"),
+    [("session", ["2024-01-01", "2024-01-04"]), ("1w", ["2024-01-01", "2024-01-08"])],
+)
+def test_the_equity_axis_names_the_day_on_which_a_window_starts(tmp_path, length, labels):
+    bars = synthetic_bars(28 * 6, length="4h", start="2024-01-01")
+    run = run_quietly(trades_spec(bars, windows={"length": length}), tmp_path)
+    (chart,) = read_report(run.report(replay=False))["equity-and-drawdown"].charts
+    assert chart["layout"]["xaxis"]["ticktext"][:2] == labels
 
 
 def test_a_thinned_curve_keeps_its_extremes():
@@ -242,11 +254,12 @@ def careless(ctx, *, share: int = 1):
 
 
 def test_errors_and_refused_orders_are_said_at_the_top(clean_run, tmp_path):
-    def run_with(shares):
+    def run_with(shares, **options):
         spec = clean_run.spec.model_copy(
             update={"strategy": careless, "params": {"share": shares}, "scenarios": {}}
         )
-        return read_report(run_quietly(spec, tmp_path / str(len(shares))).report(replay=False))
+        run = run_quietly(spec, tmp_path / str(len(shares)))
+        return read_report(run.report(replay=False, **options))
 
     page = run_with([0, 1])
     assert "1 of 2 variants met an error" in page["header"].text
@@ -257,6 +270,8 @@ def test_errors_and_refused_orders_are_said_at_the_top(clean_run, tmp_path):
     refused = page["data-faults"].table("meaning")[0]
     assert (refused["count"], refused["variants with any"]) == ("orders_refused", "1")
     assert [row["variant"] for row in page["ranking"].table("rank")] == ["1"]
+
+    assert "Variant 0 stopped on an error" in run_with([0, 1], variant=0)["header"].text
 
     page = run_with([0])
     assert missing_in(page).keys() == page.keys() - {"header", "data-faults", "provenance"}
@@ -323,6 +338,33 @@ def test_the_manuals_example_leaves_the_run_as_it_was(clean_run, tmp_path, monke
     assert pd.read_csv("ranking.csv").sharpe.is_monotonic_decreasing
     fbops.open(run).report(replay=False)
     assert set(run.rglob("*")) == before | {run / "report.html"}
+
+
+def test_instruments_side_by_side_and_a_sparse_table_of_params(tmp_path):
+    frames = [
+        synthetic_bars(400, seed=seed, edge=0.2, length="15min").to_pandas().assign(symbol=symbol)
+        for seed, symbol in enumerate(["007", "MAR24"])
+    ]
+    listed = pd.DataFrame({"stop": [4, 8, 16], "target": [8, 4, 8]})
+    spec = trades_spec(pd.concat(frames), params={}, params_file=listed)
+    run = run_quietly(spec, tmp_path)
+    page, summary = read_report(run.report(variant=1)), run.summary()
+    assert missing_in(page).keys() == {"sensitivity"}
+    assert [row["instrument"] for row in page["data-faults"].table("days")] == ["007", "MAR24"]
+    equity = page["equity-and-drawdown"]
+    assert "not a portfolio's" in equity.text
+    assert equity.trace("drawdown")["y"].min() == pytest.approx(-summary.max_drawdown[1])
+    assert page["parameters"].charts[0]["data"][0]["customdata"].tolist() == [
+        [-1, 1, -1],
+        [0, -1, 2],
+    ]
+
+
+def test_a_report_goes_to_s3(clean_run, s3_bucket, page, tmp_path):
+    path = clean_run.report(f"{s3_bucket}/reports/", replay=False)
+    assert path == f"{s3_bucket}/reports/report.html"
+    (tmp_path / "copy.html").write_bytes(filesystem.read_bytes(path))
+    assert read_report(tmp_path / "copy.html")["ranking"].rows == page["ranking"].rows
 
 
 def test_a_hundred_thousand_variants_stay_under_10_mb(tmp_path):

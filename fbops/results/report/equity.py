@@ -30,6 +30,7 @@ from fbops.results.report.out_of_sample import Walk
 from fbops.results.report.standings import Standings
 from fbops.results.report.text import moment
 from fbops.results.selection.periods import Periods
+from fbops.results.summary import has_daily_profit
 from fbops.spec.windows import DAY_NS
 
 _BUCKETS = 600
@@ -106,11 +107,15 @@ def equity(standings: Standings, history: History, marks: pa.Table | Missing) ->
         # These are known at the windows' ends alone, and a bare line would claim a smooth ride.
         if windows.num_rows <= _MOST_MARKERS:
             line["mode"] = "lines+markers" if windows.num_rows >= _TICKS // 2 else "markers"
-        traces.insert(-1, line | {"marker": {"color": _STYLES[name]["color"]}, "cliponaxis": False})
+        traces.insert(-1, line | {"marker": {"color": _STYLES[name]["color"]}})
     drawn = plot(
         traces,
         xaxis=axis(
-            "", anchor="y2", range=[0, windows.num_rows], zeroline=False, **_ticks(windows, curve)
+            "",
+            anchor="y2",
+            range=[0, windows.num_rows * 1.01],
+            zeroline=False,
+            **_ticks(windows, curve),
         ),
         yaxis=axis("profit", domain=[0.3, 1]),
         yaxis2=axis("drawdown", domain=[0, 0.23], nticks=4),
@@ -180,7 +185,7 @@ def _ticks(windows: pa.Table, curve: Curve) -> dict[str, Any]:
     if count >= _TICKS // 2:
         x = np.arange(0, count, -(-count // (_TICKS + 2)))
         ts, days = _times(windows["window_start"])[x], windows["day"].take(x).to_pylist()
-        if len(set(days)) == len(days):
+        if has_daily_profit(windows) and len(set(days)) == len(days):
             return {"tickvals": x.tolist(), "ticktext": list(map(str, days))}
     else:
         places = np.unique(np.searchsorted(curve.x, np.linspace(0, count, _TICKS, endpoint=False)))

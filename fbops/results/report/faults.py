@@ -33,6 +33,8 @@ def alarms(standings: Standings) -> Iterator[Note]:
     if failed := np.count_nonzero(standings.column("errors")):
         total = standings.summary.num_rows
         yield Note(f"{failed:,} of {total:,} variants met an error, and never rank.", warns=True)
+    if (variant := standings.featured) is not None and standings.column("errors")[variant]:
+        yield Note(f"Variant {variant} stopped on an error, and is drawn up to there.", warns=True)
     if "orders_refused" in standings.summary.column_names and (
         refused := np.count_nonzero(standings.column("orders_refused") > 0)
     ):

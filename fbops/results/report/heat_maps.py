@@ -22,7 +22,7 @@ _NEUTRAL = {"profit_factor": 1.0, "win_rate": None, "max_drawdown": None}
 """Where the colours turn, for a metric that does not turn at zero."""
 _LOSS_RANGE = 3
 """Times the best gain."""
-_PALE = "#f7f7f5"
+_PALE, _PALE_BLUE, _PALE_ORANGE = "#f7f7f5", "#d8e6f3", "#f8decd"
 
 
 @dataclass(frozen=True)
@@ -140,9 +140,11 @@ def _colours(metric: str, values: Floats) -> dict[str, Any]:
         low = max(low, neutral - _LOSS_RANGE * (high - neutral))
         turn = (neutral - low) / (high - low)
         return {"zmin": low, "zmax": high, "colorscale": [(0, ORANGE), (turn, _PALE), (1, BLUE)]}
+    if metric == "max_drawdown":
+        return {"colorscale": [(0, _PALE_ORANGE), (1, ORANGE)]}
     if neutral is not None and high <= neutral:
-        return {"colorscale": [(0, ORANGE), (1, _PALE)]}
-    return {"colorscale": [(0, _PALE), (1, ORANGE if metric == "max_drawdown" else BLUE)]}
+        return {"colorscale": [(0, ORANGE), (1, _PALE_ORANGE)]}
+    return {"colorscale": [(0, _PALE_BLUE), (1, BLUE)]}
 
 
 def _profile(standings: Standings, side: _Side) -> Chart:

@@ -36,7 +36,7 @@ class Walk:
         starts = np.array([fold.test_start.removesuffix("Z") for fold in folds], "datetime64[ns]")
         chosen = [fold.variants[self.scenario] if fold.variants else -1 for fold in folds]
         place = np.searchsorted(starts, windows["window_start"].to_numpy(), side="right")
-        return np.array([-1, *chosen], np.int64)[place]
+        return np.asarray(np.array([-1, *chosen])[place], np.int64)
 
 
 def walk_forward(standings: Standings, train: Length | None, test: Length | None) -> Walk | Missing:
@@ -74,10 +74,8 @@ def tests_verdict(selection: Selection) -> str:
     if not selection.interval:
         return "One tested window is too little to judge the profit out of sample."
     low, high = selection.interval["pnl"]
-    if low <= 0 <= high:
-        return "Out of sample, the profit cannot be told from zero."
-    outcome = "made" if low > 0 else "lost"
-    return f"Out of sample, walking forward {outcome} money, with {CONFIDENCE:.0%} confidence."
+    where = "lies above" if low > 0 else "lies below" if high < 0 else "includes"
+    return f"Out of sample, the {CONFIDENCE:.0%} interval of the profit {where} zero."
 
 
 def out_of_sample(standings: Standings, walk: Walk | Missing) -> Iterator[Block]:
@@ -119,7 +117,7 @@ def out_of_sample(standings: Standings, walk: Walk | Missing) -> Iterator[Block]
     command = ["fbops", "select", "RUN", "--train", str(walk.train), "--test", str(walk.test)]
     command += ["--by", by] + ["--min-trades", str(found.min_trades)] * bool(found.min_trades)
     yield Note(
-        "Sharpe ratios here pool the windows' returns, so they can differ from the ranking's. "
+        "Sharpe ratios here are as selection defines them, and can differ from the ranking's. "
         f"The same figures come from: {shlex.join(command)}"
     )
 
