@@ -20,6 +20,8 @@ OPTIONS = (
     *("-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics", "-fno-stack-protector"),
     # As on the GPU: no fused multiply-add, integers wrap, and memory has no type.
     *("-ffp-contract=off", "-fno-math-errno", "-fwrapv", "-fno-strict-aliasing"),
+    # Packing a backtest's scalars into vectors costs more in shuffles than it saves.
+    "-fno-tree-slp-vectorize",
     "-march=native" if platform.machine().lower() in ("x86_64", "amd64") else "-mcpu=native",
     # Linking no library spares zig a build of its own; memcpy comes from the Python process.
     *(("-nostdlib",) if sys.platform == "linux" else ()),

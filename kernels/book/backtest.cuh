@@ -9,7 +9,6 @@ namespace book {
 
 struct Backtest {
   Exchange exchange;
-  Desk desk;
   i64 alarm;        // a row later than this needs a full look, whatever its flags
   i64 gap_after;
   i64 quiet_until;  // no message arrives and no sample ends before a row later than this
@@ -54,7 +53,7 @@ struct Backtest {
   // `carried` is the window's carried books, after its last row.
   FB_FN void close(const Setting& setting, const Book* carried) {
     const WindowFacts& facts = setting.facts();
-    Account& account = exchange.account;
+    Account& account = setting.account;
     if (setting.args.flatten && !fault) {
       exchange.close_position(setting, carried[account.position < 0], facts.last_ts, WINDOW_END);
     }
@@ -71,7 +70,7 @@ struct Backtest {
     performance.drawdown = account.drawdown;
     outcome.position = account.position;
     outcome.volume = account.volume;
-    outcome.orders = desk.last_id - outcome.orders_refused;
+    outcome.orders = setting.desk.last_id - outcome.orders_refused;
     outcome.halted = exchange.halted;
     outcome.fault = fault;
     for (i64 at = facts.script_begin; SCRIPT && at < facts.script_end; ++at) {
@@ -98,7 +97,7 @@ struct Backtest {
   FB_FN bool glide(const Setting& setting, const user::Params& params, user::State& state, const Row& row, i64 at) {
     bool busy = is_eventful(row);
     const bool asked = wakes(row);
-    Context ctx = {setting, desk, row, at, true, NEWS};
+    Context ctx = {setting, setting.desk, row, at, true, NEWS};
     if (asked) {
       i32 failure = 0;
       user::decide(ctx, params, state, setting.args.constants, failure);
@@ -141,16 +140,16 @@ struct Backtest {
   }
 
   FB_FN bool has_message(const Setting& setting) const {
-    return SCRIPT ? script_at < setting.facts().script_end : desk.messages.count > 0;
+    return SCRIPT ? script_at < setting.facts().script_end : setting.desk.messages.count > 0;
   }
 
   FB_FN const Message& next_message(const Setting& setting) const {
-    return SCRIPT ? setting.args.script[script_at] : setting.message(desk.messages.head);
+    return SCRIPT ? setting.args.script[script_at] : setting.message(setting.desk.messages.head);
   }
 
   FB_FN void pop_message(const Setting& setting) {
     if constexpr (SCRIPT) ++script_at;
-    else desk.messages.pop(u32(setting.args.message_capacity));
+    else setting.desk.messages.pop(u32(setting.args.message_capacity));
   }
 
   // Step 1: what arrived before this row acts on the last one's book, in turn with the samples.
@@ -161,7 +160,7 @@ struct Backtest {
       const bool acts = has_book && arrival < ts;
       const i64 now = acts ? arrival : ts;
       if (FB_UNLIKELY(now >= sample_end)) {
-        const f64 profit = exchange.account.profit(setting);
+        const f64 profit = setting.account.profit(setting);
         sample_end += close_samples(setting.outcome(), setting.facts(), setting.tail(), now - sample_end, profit);
       }
       if (!acts) {
@@ -180,7 +179,7 @@ struct Backtest {
       const Message& order = next_message(setting);
       if (order.type != CANCEL) exchange.end(setting, order, order.size, ts, CANCELLED, MAX_GAP);
     }
-    if (exchange.account.position != 0) close_from(ts, MAX_GAP);
+    if (setting.account.position != 0) close_from(ts, MAX_GAP);
   }
 
   FB_FN void close_from(i64 ts, Reason reason) {
@@ -190,7 +189,7 @@ struct Backtest {
 
   FB_FN void mark(const Setting& setting, const Row& row, i64 at) {
     const i64 ts = row.ts;
-    Account& account = exchange.account;
+    Account& account = setting.account;
     account.mark_half_ticks = row.best[0] - row.best[1];
     account.has_mid = true;
     const f64 profit = account.mark(setting, ts);
@@ -210,7 +209,7 @@ struct Backtest {
     Ring& reports = exchange.reports;
     do {
       const Report report = setting.report(reports.head);
-      desk.learn(report);
+      setting.desk.learn(report);
       reports.pop(u32(setting.args.report_capacity));
       exchange.next_report_at = reports.count > 0 ? setting.report(reports.head).known_at : fb::NEVER;
     } while (ts >= exchange.next_report_at);
@@ -218,7 +217,7 @@ struct Backtest {
   }
 
   FB_FN void decide(const Setting& setting, const user::Params& params, user::State& state, const Row& row, i64 at) {
-    Context ctx = {setting, desk, row, at, false, user::STATEFUL ? DECIDES : NEWS};
+    Context ctx = {setting, setting.desk, row, at, false, user::STATEFUL ? DECIDES : NEWS};
     user::decide(ctx, params, state, setting.args.constants, fault);
     decided(ctx);
     if (ctx.acted) {

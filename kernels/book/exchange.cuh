@@ -14,7 +14,6 @@ struct Exchange {
   int stop_count;
   i64 taken[2];
   u32 changes;  // row flags, gathered until whatever waits for each has dealt with it
-  Account account;
   Ring reports;
   i64 next_report_at;
   i64 close_at;  // when the risk controls close the position
@@ -55,10 +54,12 @@ struct Exchange {
       for (int slot = 0; (flags & side_changed(side)) && slot < resting[side].size(); ++slot) {
         RestingOrder& order = resting[side][slot];
         const bool one_level = flags & ONE_LEVEL << side;
-        if (!one_level) order.in_view = order.live() && book.in_view(side, order.price);
-        if (one_level ? order.price == row.level_price : order.in_view) {
-          order.see(one_level ? row.level_size : f64(book.size_at(side, order.price)), setting.queue_power);
+        f64 size = order.price == row.level_price ? row.level_size : -1.0;
+        if (!one_level) {
+          size = order.live() ? book.size_at(side, order.price, row.best[side]) : -1.0;
+          order.in_view = size >= 0.0;
         }
+        if (size >= 0.0) order.see(size, setting.queue_power);
       }
     }
     if ((flags & both_sides(PRINT_HITS)) || is_crossed(row)) fill_resting(setting, row, at);
@@ -126,10 +127,10 @@ struct Exchange {
 
   // Trades the position away as taker, with an order of our own, as far as `book` can absorb it.
   FB_COLD void close_position(const Setting& setting, const Book& book, i64 ts, Reason reason) {
-    const i8 side = account.position > 0;
+    const i8 side = setting.account.position > 0;
     const i64 used = reason == WINDOW_END ? 0 : used_up(book, 1 - side);
-    if (account.position == 0 || book.offered(1 - side, LARGEST) <= used) return;
-    const Message order = {ts, --last_own_id, LARGEST, fb::abs(account.position), 0, 0, MARKET, side};
+    if (setting.account.position == 0 || book.offered(1 - side, LARGEST) <= used) return;
+    const Message order = {ts, --last_own_id, LARGEST, fb::abs(setting.account.position), 0, 0, MARKET, side};
     setting.log_sent(order, reason);
     setting.log_step(ARRIVED, ts, order.id);
     if (take(setting, order, book, ts, used) > 0) setting.log_step(CANCELLED, ts, order.id, NO_LIQUIDITY);
@@ -152,14 +153,14 @@ struct Exchange {
       }
       if (setting.oco_words()[order.oco >> 6] >> (order.oco & 63) & 1) return OCO_FILLED;
     }
-    if (RISK && exposure(order.side) + order.size > setting.scenario().position_limit) return POSITION_LIMIT;
+    if (RISK && exposure(setting, order.side) + order.size > setting.scenario().position_limit) return POSITION_LIMIT;
     const bool crosses = is_type(order.type, POST_ONLY) && order.price + book.levels[1 - order.side][0].price >= 0;
     return crosses ? WOULD_CROSS : NO_REASON;
   }
 
   // The position on a side if all its orders filled.
-  FB_FN i64 exposure(int of) {
-    i64 lots = signed_by(of, account.position) + (of ? resting[1].lots() : resting[0].lots());
+  FB_FN i64 exposure(const Setting& setting, int of) {
+    i64 lots = signed_by(of, setting.account.position) + (of ? resting[1].lots() : resting[0].lots());
     for (int slot = 0; HAS_STOPS && slot < stop_count; ++slot) {
       if (stops[slot].side == of) lots += stops[slot].size;
     }
@@ -178,7 +179,7 @@ struct Exchange {
       }
     }
     if constexpr (HAS_RESTING) {
-      const f64 shown = book.in_view(order.side, order.price) ? f64(book.size_at(order.side, order.price)) : -1.0;
+      const f64 shown = book.size_at(order.side, order.price, book.levels[order.side][0].price);
       const RestingOrder joined = {order.price, left, order.id, shown, shown, 0.0, order.oco, shown >= 0.0};
       if (!(order.side ? resting[1].insert(joined) : resting[0].insert(joined))) setting.overflow(ORDER_SLOTS);
       setting.log_step(RESTED, ts, order.id, NO_REASON, shown);
@@ -217,57 +218,48 @@ struct Exchange {
     return left;
   }
 
+  // First the print, then the book where it has crossed. One loop serves both, to keep the code small.
   FB_FN void fill_resting(const Setting& setting, const Row& row, i64 at) {
-    const u32 flags = row.flags;
-    const Book& book = setting.args.books[at];
-    FB_UNROLL
-    for (int side = 0; side < 2; ++side) {
-      if (!(flags & PRINT_HITS << side)) continue;
-      const i64 print = signed_by(side, row.print_half_ticks);
-      i64 left = row.print_size;
-      for (int slot = 0; slot < resting[side].size(); ++slot) {
-        RestingOrder& order = resting[side][slot];
-        if (2 * order.price < print) continue;
-        i64 lots = left;
-        if (2 * order.price == print) {
-          lots = order.in_view ? order.meet_print(row.print_size, left) : 0;
+    FB_NO_UNROLL
+    for (int by_book = !(row.flags & both_sides(PRINT_HITS)); by_book < 2; ++by_book) {
+      if (by_book && !is_crossed(row)) return;
+      FB_UNROLL
+      for (int side = 0; side < 2; ++side) {
+        if (!(row.flags & (by_book ? side_changed(1 - side) : PRINT_HITS << side))) continue;
+        i64 shared_out = 0;
+        for (int slot = 0; slot < resting[side].size(); ++slot) {
+          RestingOrder& order = resting[side][slot];
+          const i64 most = by_book ? crossing_lots(setting, row, at, order, side, shared_out)
+                                   : order.printed_lots(row, side, shared_out);
+          if (FB_LIKELY(most <= 0)) continue;
+          const i64 lots = fb::min(most, order.remaining);
+          shared_out += lots;
+          if (by_book) note_taken(1 - side, lots);
+          fill(setting, row.ts, order.id, side, order.price, lots, true, false);
+          if ((order.remaining -= lots) == 0) order.price = NO_PRICE;
+          cancel_group(setting, row.ts, order.id, order.oco);
         }
-        left -= fill_as_maker(setting, row.ts, order, side, lots);
-      }
-    }
-    FB_UNROLL
-    for (int side = 0; side < 2; ++side) {
-      if (!(flags & side_changed(1 - side))) continue;
-      i64 shared_out = 0;
-      for (int slot = 0; slot < resting[side].size(); ++slot) {
-        RestingOrder& order = resting[side][slot];
-        if (FB_LIKELY(order.price + row.best[1 - side] < 0)) continue;
-        const i64 before = usable_before(setting.args.rows, setting.args.tape_offsets[setting.window], at);
-        const i64 offered = book.offered(1 - side, order.price);
-        const i64 growth = offered - setting.args.books[before].offered(1 - side, order.price);
-        const i64 there = fb::min(offered - used_up(book, 1 - side), growth - shared_out);
-        const i64 lots = fill_as_maker(setting, row.ts, order, side, there);
-        note_taken(1 - side, lots);
-        shared_out += lots;
       }
     }
   }
 
-  FB_FN i64 fill_as_maker(const Setting& setting, i64 ts, RestingOrder& order, int side, i64 most) {
-    if (FB_LIKELY(most <= 0)) return 0;
-    const i64 lots = fb::min(most, order.remaining);
-    fill(setting, ts, order.id, side, order.price, lots, true, false);
-    if ((order.remaining -= lots) == 0) order.price = NO_PRICE;
-    cancel_group(setting, ts, order.id, order.oco);
-    return lots;
+  // What the other side offers at the order's price or better, as far as that is new.
+  FB_FN i64 crossing_lots(const Setting& setting, const Row& row, i64 at, const RestingOrder& order, int side,
+                          i64 shared_out) {
+    if (FB_LIKELY(order.price + row.best[1 - side] < 0)) return 0;
+    const Book* books = setting.args.books;
+    const i64 before = usable_before(setting.args.rows, setting.args.tape_offsets[setting.window], at);
+    const i64 offered = books[at].offered(1 - side, order.price);
+    const i64 growth = offered - books[before].offered(1 - side, order.price);
+    return fb::min(offered - used_up(books[at], 1 - side), growth - shared_out);
   }
 
   FB_FN void fill(const Setting& setting, i64 ts, i64 id, int side, i64 signed_price, i64 lots, bool maker,
                   bool was_in_flight) {
     const i64 price = signed_by(side, signed_price);
-    const bool new_trade = account.fill(setting, ts, id, side, price, lots, maker);
+    const bool new_trade = setting.account.fill(setting, ts, id, side, price, lots, maker);
     if (RISK && new_trade) {
-      close_at = account.position == 0 ? fb::NEVER : ts + setting.scenario().max_holding;
+      close_at = setting.account.position == 0 ? fb::NEVER : ts + setting.scenario().max_holding;
       close_reason = MAX_HOLDING;
     }
     changes |= MARK_DUE;

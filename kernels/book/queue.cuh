@@ -49,12 +49,15 @@ struct RestingOrder {
     traded = 0.0;
   }
 
-  // A print of `whole` lots at our price, of which our other orders left `lots`. Returns our share.
-  FB_FN i64 meet_print(i64 whole, i64 lots) {
-    traded += f64(whole);
+  // The most that the row's print gives us, once our other orders have had `shared_out` of it.
+  FB_FN i64 printed_lots(const Row& row, int side, i64 shared_out) {
+    const i64 print = signed_by(side, row.print_half_ticks), lots = row.print_size - shared_out;
+    if (print != 2 * price) return print < 2 * price ? lots : 0;
+    if (!in_view) return 0;
+    traded += f64(row.print_size);
     const f64 overshoot = f64(lots) - ahead;
-    ahead = fb::max(0.0, -overshoot);
-    return overshoot > 0.0 ? fb::min(i64(fb::floor(overshoot + 0.5)), lots) : 0;
+    ahead = overshoot < 0.0 ? -overshoot : 0.0;
+    return overshoot > 0.0 ? i64(fb::floor(overshoot + 0.5)) : 0;
   }
 };
 

@@ -3,47 +3,36 @@
 // Defined by engines/book/kernels.py, for what the spec uses:
 //   DEPTH                    levels a side in the feed
 //   ORDER_TYPES, OCO, QUOTES what the strategy can send; SLOTS, how many open orders a side
-//   QUEUE_POWER, QUEUE_FRACTIONAL, QUEUE_LOG    the queue models besides risk_averse
+//   QUEUE_*                  the queue models besides risk_averse
 //   FEATURES                 how many it reads; FEATURE_COLUMNS, whether any is not built in
-//   AVERAGE_COST, RISK, SCRIPT, AUDIT
+//   READS_POSITION, AVERAGE_COST   what it asks about its fills
+//   RISK, SCRIPT, AUDIT      whether there are limits, a script of orders, a log
 #include "book/backtest.cuh"
 
 using namespace book;
+
+// All that a backtest keeps between chunks, besides its strategy's state and its queues.
+struct Saved {
+  Backtest backtest;
+  Account account;
+  Desk desk;
+};
 
 struct SizeArgs {
   i64* bytes;
 };
 
-FB_KERNEL(backtest_size, SizeArgs) { *args.bytes = sizeof(Backtest); }
+FB_KERNEL(backtest_size, SizeArgs) { *args.bytes = sizeof(Saved); }
 
-FB_FN Setting setting_of(const ReplayArgs& args, i64 backtest) {
-  return {args, i32(backtest / args.variants), i32(backtest % args.variants)};
+FB_FN Saved& saved(const ReplayArgs& args, i64 backtest) { return static_cast<Saved*>(args.backtests)[backtest]; }
+
+FB_FN Setting in_place(const ReplayArgs& args, i64 backtest) {
+  Saved& own = saved(args, backtest);
+  const i32 variant = i32(backtest % args.variants);
+  return {args, own.account, own.desk, i32(backtest / args.variants), variant, args.scenarios[variant].queue_power};
 }
 
-FB_KERNEL(open_backtests, ReplayArgs) {
-  static_cast<Backtest*>(args.backtests)[thread].open(setting_of(args, thread));
-}
-
-// One backtest's state, out of memory for as long as it runs.
-struct Running {
-  const Setting setting;
-  Backtest backtest;
-  user::State state;
-  const user::Params params;
-
-  FB_FN Running(const ReplayArgs& args, i64 window, i64 variant, AtHand* at_hand = nullptr)
-      : setting{args, i32(window), i32(variant), args.scenarios[variant].queue_power, FB_GPU, at_hand},
-        backtest(static_cast<Backtest*>(args.backtests)[setting.backtest()]),
-        state(static_cast<user::State*>(args.states)[setting.backtest()]),
-        params(static_cast<const user::Params*>(args.params)[variant]) {}
-
-  FB_FN void run(const Row* tile, int count, i64 first) { backtest.run(setting, params, state, tile, count, first); }
-
-  FB_FN void save() const {
-    static_cast<Backtest*>(setting.args.backtests)[setting.backtest()] = backtest;
-    static_cast<user::State*>(setting.args.states)[setting.backtest()] = state;
-  }
-};
+FB_KERNEL(open_backtests, ReplayArgs) { saved(args, thread).backtest.open(in_place(args, thread)); }
 
 // A block takes some variants of one window through its rows, a tile at a time.
 #if FB_GPU
@@ -51,30 +40,45 @@ struct Running {
 // The block is one warp, so it never waits for another. Each thread stages one row of a tile.
 FB_FN void replay_block(const ReplayArgs& args, i64 window, i64 first, int lane, i64 begin, i64 end) {
   FB_SHARED Row tile[VARIANTS_PER_BLOCK];
-  FB_SHARED AtHand at_hand[VARIANTS_PER_BLOCK];
-  AtHand& own = at_hand[lane];
-  Running running(args, window, fb::min(first + lane, args.variants - 1), &own);
-  const Setting& setting = running.setting;
-  own.scenario = args.scenarios[setting.variant];
+  // What only events touch goes in shared memory, if it fits, leaving registers to the row loop.
+  constexpr bool SHARED_DESK = !SCRIPT && SLOTS >= 1 && SLOTS <= 3;
+  FB_SHARED Account accounts[VARIANTS_PER_BLOCK];
+  FB_SHARED Desk desks[SHARED_DESK ? VARIANTS_PER_BLOCK : 1];
+  Desk own_desk;
+  Account& account = accounts[lane];
+  Desk& desk = SHARED_DESK ? desks[lane] : own_desk;
+  AtHand at_hand;
+  const i32 variant = i32(fb::min(first + lane, args.variants - 1));
+  const Setting setting = {args, account, desk, i32(window), variant, args.scenarios[variant].queue_power, true, &at_hand};
+  Backtest backtest = saved(args, setting.backtest()).backtest;
+  account = saved(args, setting.backtest()).account;
+  desk = saved(args, setting.backtest()).desk;
+  user::State state = static_cast<user::State*>(args.states)[setting.backtest()];
+  const user::Params params = static_cast<const user::Params*>(args.params)[variant];
+  at_hand.scenario = args.scenarios[variant];
   for (u32 at = 0; at < AtHand::PLACES; ++at) {
-    own.messages[at] = setting.messages()[at];
-    own.reports[at] = setting.reports()[at];
+    at_hand.messages[at] = setting.messages()[at];
+    at_hand.reports[at] = setting.reports()[at];
   }
   // A thread with no variant only stages rows, as one whose strategy has failed does.
   const bool spare = first + lane >= args.variants;
-  if (spare) running.backtest.fault = 1;
+  if (spare) backtest.fault = 1;
+
   for (; begin < end; begin += VARIANTS_PER_BLOCK) {
-    const int rows = int(fb::min<i64>(end - begin, VARIANTS_PER_BLOCK));
-    if (lane < rows) tile[lane] = args.rows[begin + lane];
+    const bool has_row = begin + lane < end;
+    if (has_row) tile[lane] = args.rows[begin + lane];
+    const int rows = __popc(__ballot_sync(~0u, has_row));
     fb::meet_warp();
-    running.run(tile, rows, begin);
+    backtest.run(setting, params, state, tile, rows, begin);
     fb::meet_warp();
   }
+
   if (spare) return;
-  running.save();
+  saved(args, setting.backtest()) = {backtest, account, desk};
+  static_cast<user::State*>(args.states)[setting.backtest()] = state;
   for (u32 at = 0; at < AtHand::PLACES; ++at) {
-    setting.messages()[at] = own.messages[at];
-    setting.reports()[at] = own.reports[at];
+    setting.messages()[at] = at_hand.messages[at];
+    setting.reports()[at] = at_hand.reports[at];
   }
 }
 
@@ -82,12 +86,13 @@ FB_FN void replay_block(const ReplayArgs& args, i64 window, i64 first, int lane,
 
 // All the variants pass over one tile before the next, so that it stays in the caches.
 FB_FN void replay_block(const ReplayArgs& args, i64 window, i64 first, int, i64 begin, i64 end) {
-  constexpr i64 TILE_ROWS = 1024;
+  constexpr i64 TILE_ROWS = 256;
   for (; begin < end; begin += TILE_ROWS) {
     for (i64 variant = first; variant < fb::min(first + VARIANTS_PER_BLOCK, args.variants); ++variant) {
-      Running running(args, window, variant);
-      running.run(args.rows + begin, int(fb::min(TILE_ROWS, end - begin)), begin);
-      running.save();
+      const i64 place = window * args.variants + variant;
+      const user::Params params = static_cast<const user::Params*>(args.params)[variant];
+      saved(args, place).backtest.run(in_place(args, place), params, static_cast<user::State*>(args.states)[place],
+                                      args.rows + begin, int(fb::min(TILE_ROWS, end - begin)), begin);
     }
   }
 }
@@ -105,6 +110,6 @@ FB_BLOCK_KERNEL(replay, ReplayArgs, VARIANTS_PER_BLOCK, MIN_BLOCKS) {
 
 // Here `books` is the carried ones.
 FB_KERNEL(close_backtests, ReplayArgs) {
-  const Setting setting = setting_of(args, thread);
-  static_cast<Backtest*>(args.backtests)[thread].close(setting, args.books + setting.window * CARRIED);
+  const Setting setting = in_place(args, thread);
+  saved(args, thread).backtest.close(setting, args.books + setting.window * CARRIED);
 }

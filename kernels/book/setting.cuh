@@ -90,19 +90,23 @@ struct ReplayArgs {
 
 namespace book {
 
-// What a backtest reads at every event. A GPU keeps it in shared memory while the backtest runs,
-// since each thread's own lies far from its neighbour's. Queues seldom get past these first places.
+// What a backtest reads at every event. A GPU thread works on a local copy, which it reads in one
+// access with its neighbours' copies. Queues seldom get past these first places.
 struct AtHand {
   static constexpr u32 PLACES = 2;
   Message messages[PLACES];
   Report reports[PLACES];
   Scenario scenario;
-  i64 padding[2];  // to an odd number of 16-byte words, so that threads use different banks
 };
+
+struct Account;
+struct Desk;
 
 // Addresses are worked out where they are used, since holding them would cost registers.
 struct Setting {
   const ReplayArgs& args;
+  Account& account;
+  Desk& desk;
   i32 window;
   i32 variant;
   f64 queue_power;

@@ -28,11 +28,23 @@ FB_FN T cell(const TapeArgs& args, int column, i64 source) {
   return reinterpret_cast<const T*>(args.columns[column])[source];
 }
 
-FB_FN i64 to_lots(f64 size, f64 lot, bool& bad) {
-  const f64 exact = lot == 1.0 ? size : size / lot, lots = fb::rint(exact);
-  const bool fits = lots > 0.0 && lots <= f64(LARGEST) && fb::abs(exact - lots) <= 1e-6 + 1e-14 * lots;
-  bad |= !fits;
-  return fits ? i64(lots) : 1;
+FB_FN i64 to_ticks(i64 price, i64 tick, f64 per_tick, bool& bad) {
+  // A product guesses the quotient far sooner than a division gives it.
+  if (FB_LIKELY(u64(price) + LARGEST < 2 * LARGEST)) {
+    const i64 guess = i64(fb::rint(f64(price) * per_tick));
+    if (FB_LIKELY(guess * tick == price)) return guess;
+  }
+  bad |= price % tick != 0 || fb::abs(price / tick) > LARGEST;
+  return price / tick;
+}
+
+FB_FN i64 to_lots(f64 size, f64 per_lot, bool& bad) {
+  const f64 exact = size * per_lot, lots = fb::rint(exact);
+  if (FB_LIKELY(lots > 0.0 && lots <= f64(LARGEST))) {
+    if (FB_LIKELY(exact == lots) || fb::abs(exact - lots) <= 1e-6 + 1e-14 * lots) return i64(lots);
+  }
+  bad = true;
+  return 1;
 }
 
 FB_FN void clear_side(Book& book, int side, int from) {
@@ -57,7 +69,8 @@ FB_KERNEL(load_rows, TapeArgs) {
     return;
   }
   const i64 source = args.first_source[window] + place - CARRIED, tick = args.tick[window];
-  const f64 lot = args.lot[window];
+  const f64 per_lot = 1.0 / args.lot[window], per_tick = 1.0 / f64(tick);
+  const int depth = int(args.depth[window]);
   Row row = {cell<i64>(args, 0, source), 0, 0, 0.0, {NO_PRICE, NO_PRICE}};
   bool bad = false;
 
@@ -66,21 +79,21 @@ FB_KERNEL(load_rows, TapeArgs) {
     int shown = 0;
     i64 better = fb::I64_MAX;
     FB_NO_UNROLL
-    for (int level = 0; level < args.depth[window]; ++level) {
+    for (int level = 0; level < depth; ++level) {
       const i64 price = cell<i64>(args, 4 + 4 * level + side, source);
       const f64 size = cell<f64>(args, 6 + 4 * level + side, source);
       if (price == UNDEFINED || size == 0.0) continue;
-      const i64 ticks = price / tick, signed_ticks = signed_by(side, ticks);
-      bad |= ticks * tick != price || fb::abs(ticks) > LARGEST || signed_ticks >= better;
+      const i64 signed_ticks = signed_by(side, to_ticks(price, tick, per_tick, bad));
+      bad |= signed_ticks >= better;
       better = signed_ticks;
       if (shown == 0) {
         row.best[side] = signed_ticks;
         if (price < args.min_price || price > args.max_price) row.flags |= SKIPPED;
       }
-      book.levels[side][shown++] = {signed_ticks, to_lots(size, lot, bad)};
+      book.levels[side][shown++] = {signed_ticks, to_lots(size, per_lot, bad)};
     }
     clear_side(book, side, shown);
-    if (shown == args.depth[window]) book.worst_in_view[side] = better;
+    if (shown == depth) book.worst_in_view[side] = better;
   }
   if (row.best[0] + row.best[1] >= 0) row.flags |= SKIPPED;
 
@@ -89,7 +102,7 @@ FB_KERNEL(load_rows, TapeArgs) {
   if (print_size > 0.0 && print_price != UNDEFINED) {
     const i64 rest = print_price % tick, aggressor = cell<i8>(args, 3, source);
     row.print_half_ticks = 2 * (print_price / tick) + (rest > 0) - (rest < 0);
-    row.print_size = to_lots(print_size, lot, bad);
+    row.print_size = to_lots(print_size, per_lot, bad);
     row.flags |= PRINT | (aggressor == 0 ? 0 : PRINT_HITS << (aggressor > 0));
   }
 

@@ -59,18 +59,15 @@ struct Book {
   i32 shown[2];
   i64 worst_in_view[2];  // NO_PRICE where the side shows fewer levels than the feed can
 
-  FB_FN bool in_view(int side, i64 price) const { return price >= worst_in_view[side]; }
-
-  FB_FN i64 size_at(int side, i64 price) const {
+  // The size shown at a price, or -1 if that is out of view. `best` is the side's best price.
+  FB_FN f64 size_at(int side, i64 price, i64 best) const {
+    if (price > best) return 0.0;
     // Where no tick is empty the distance from the best price is the level.
-    const i64 distance = levels[side][0].price - price;
-    if (distance < 0) return 0;
+    int level = int(fb::min<i64>(best - price, DEPTH - 1));
+    Level at = levels[side][level];
     FB_NO_UNROLL
-    for (int level = int(fb::min<i64>(distance, DEPTH - 1)); level >= 0; --level) {
-      const Level at = levels[side][level];
-      if (at.price >= price) return at.price == price ? at.size : 0;
-    }
-    return 0;
+    while (at.price < price) at = levels[side][--level];
+    return at.price == price ? f64(at.size) : price < worst_in_view[side] ? -1.0 : 0.0;
   }
 
   // The size that an order of the other side, with this limit, reaches.

@@ -9,8 +9,7 @@ from fbops.runtime import Source
 
 VARIANTS_PER_BLOCK = 32
 """A warp."""
-_BLOCKS_PER_MULTIPROCESSOR = 12
-"""Leaves a thread 168 registers. With more blocks, spills cost more than they gain."""
+_LARGE_STATE_BYTES = 128
 
 _TYPES_SENT_BY = {
     **{name: (name,) for name in ORDER_TYPES},
@@ -36,6 +35,9 @@ def strategy_defines(program: Program | None) -> dict[str, int]:
     waits = any(name in uses for name in WAITING_TYPES)
     declared = max(program.orders, 1) if program else 16
     return {
+        "VARIANTS_PER_BLOCK": VARIANTS_PER_BLOCK,
+        # Blocks a multiprocessor: 16 leave a thread 128 registers, and 12 leave it 168.
+        "MIN_BLOCKS": 12 if program and program.state_dtype.itemsize > _LARGE_STATE_BYTES else 16,
         "SCRIPT": program is None,
         "ORDER_TYPES": sum(1 << ORDER_TYPES.index(name) for name in sent),
         "OCO": "new_oco" in uses,
@@ -59,5 +61,4 @@ def scenario_defines(queue_powers: Iterable[float], limits: Collection[str]) -> 
 
 
 def replay_source(defines: Mapping[str, int], strategy_cpp: str | None) -> Source:
-    launch = {"VARIANTS_PER_BLOCK": VARIANTS_PER_BLOCK, "MIN_BLOCKS": _BLOCKS_PER_MULTIPROCESSOR}
-    return Source("book/replay.cu", launch | dict(defines), {HEADER: strategy_cpp or _NO_STRATEGY})
+    return Source("book/replay.cu", defines, {HEADER: strategy_cpp or _NO_STRATEGY})

@@ -44,7 +44,8 @@ class Tape:
         self._module = device.load(Source("book/tape.cu", {"DEPTH": self.depth}))
         self._ticks = [scaled_tick(i, w.symbol) for i, w in zip(instruments, windows, strict=True)]
         carried = CARRIED * len(windows)
-        self.carried_books = device.xp.zeros((carried, book_bytes(self.depth)), np.uint8)
+        self._rows, self._books = self._allocate(0)
+        carried_rows, self.carried_books = self._allocate(carried)
         self._arguments: dict[str, Any] = {
             **dict.fromkeys(
                 ("columns", "tape_offsets", "first_source", "next_ts", "rows", "books")
@@ -55,7 +56,7 @@ class Tape:
             "windows": len(windows),
             "min_price": _scaled_bound(price_range[0]),
             "max_price": _scaled_bound(price_range[1]),
-            "carried_rows": device.xp.zeros((carried, ROW_BYTES), np.uint8),
+            "carried_rows": carried_rows,
             "carried_books": self.carried_books,
             "first_bad_source": device.array([NEVER], np.int64),
         }
@@ -71,9 +72,13 @@ class Tape:
             name: device.array(chunk.columns[name], _dtype_of(name))
             for name in book_columns(self.depth)
         }
+        if total > len(self._rows):
+            # Kept from chunk to chunk, since fresh pages cost a CPU more than filling them does.
+            del self._rows, self._books
+            self._rows, self._books = self._allocate(total)
         tape = {
-            "rows": device.xp.empty((total, ROW_BYTES), np.uint8),
-            "books": device.xp.empty((total, book_bytes(self.depth)), np.uint8),
+            "rows": self._rows,
+            "books": self._books,
             "tape_offsets": device.array(offsets, np.int64),
             "first_source": device.array(chunk.offsets[:-1] + warmup, np.int64),
         }
@@ -86,6 +91,10 @@ class Tape:
         if (source := int(device.host(arguments["first_bad_source"])[0])) != NEVER:
             raise self._bad_row(chunk, columns, source)
         return tape
+
+    def _allocate(self, rows: int) -> tuple[Array, Array]:
+        empty = self._device.xp.empty
+        return empty((rows, ROW_BYTES), np.uint8), empty((rows, book_bytes(self.depth)), np.uint8)
 
     def _bad_row(self, chunk: Chunk, columns: Mapping[str, Array], source: int) -> DataError:
         place = int(np.searchsorted(chunk.offsets, source, side="right")) - 1
