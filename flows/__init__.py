@@ -8,10 +8,11 @@ from fbops.flows.settings import set_defaults
 if TYPE_CHECKING:
     from fbops.flows.backtesting import backtest
     from fbops.flows.ingesting import ingest
+    from fbops.flows.regressing import regression
 
-__all__ = ["backtest", "ingest"]
+__all__ = ["backtest", "ingest", "regression"]
 
-_HOME_OF = {"backtest": "backtesting", "ingest": "ingesting"}
+_HOME_OF = {"backtest": "backtesting", "ingest": "ingesting", "regression": "regressing"}
 
 set_defaults()
 

@@ -2,13 +2,15 @@
 
 from typing import Any
 
-from prefect import flow, states
+from prefect import flow, get_run_logger, states
 
 from fbops.flows.stages import FlowProgress, as_task, publish_markdown
 from fbops.pipeline.api import Run
 from fbops.pipeline.record import Cancelled
+from fbops.pipeline.regression.series import best_to_reuse, next_run
 from fbops.pipeline.settings import Settings
 from fbops.pipeline.stages import run_stages
+from fbops.results.folder import Folder
 from fbops.results.ranking import rank
 from fbops.spec.load import load_spec
 
@@ -22,12 +24,25 @@ def backtest(
     workers: int | None = None,
     memory: str | None = None,
     reuse: str | None = None,
+    report: bool = False,
+    dated: bool = False,
 ) -> Any:
     """Run a spec as `fbops.run` does, with a task for each stage and a summary artifact."""
-    loaded, settings = load_spec(spec), Settings(backend, None, scheduler, workers, memory, reuse)
+    loaded = load_spec(spec)
+    if dated:
+        # For a schedule: `out` gets a new run each time, which reuses the one before.
+        reuse, out = reuse or best_to_reuse(loaded, Folder(out)), next_run(Folder(out))
+    settings = Settings(backend, None, scheduler, workers, memory, reuse)
     try:
         results = run_stages(loaded, out, settings, FlowProgress(), as_task)
     except Cancelled as cancelled:
         return states.Cancelled(message=str(cancelled))
-    as_task("report", lambda: publish_markdown(loaded.name, "summary", rank(results).markdown()))
-    return Run(results, loaded)
+    run = Run(results, loaded)
+
+    def publish() -> None:
+        publish_markdown(loaded.name, "summary", rank(results).markdown())
+        if report:
+            get_run_logger().info("wrote %s", run.report())
+
+    as_task("report", publish)
+    return run

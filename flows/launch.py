@@ -47,7 +47,7 @@ def on_the_console() -> Iterator[None]:
     from fbops.flows.stages import CONSOLE
 
     _silence_console_log()
-    _check_server()
+    check_server("start its server, or run without it by adding --no-flow")
     token = CONSOLE.set(console)
     try:
         yield
@@ -59,7 +59,7 @@ def on_the_console() -> Iterator[None]:
         CONSOLE.reset(token)
 
 
-def _check_server() -> None:
+def check_server(advice: str) -> None:
     from prefect import get_client
 
     try:
@@ -69,10 +69,7 @@ def _check_server() -> None:
         failure = error
     if failure is not None:
         # Only the kind of failure: its text can hold the API's address, and that a password.
-        raise BackendError(
-            f"cannot reach the Prefect API ({type(failure).__name__}); "
-            "start its server, or run without it by adding --no-flow"
-        )
+        raise BackendError(f"cannot reach the Prefect API ({type(failure).__name__}); {advice}")
 
 
 def _silence_console_log() -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from fbops._version import __version__
-from fbops.cli import bench, data, doctor, plot, run, select
+from fbops.cli import bench, data, doctor, plot, regression, report, run, select
 from fbops.errors import FbopsError
 
 app = typer.Typer(
@@ -42,7 +42,12 @@ app.command()(run.plan)
 app.command()(run.run)
 app.command()(run.replay)
 app.command()(select.select)
+app.command()(report.report)
 app.add_typer(plot.app, name="plot")
+app.command()(regression.diff)
+app.command()(regression.check)
+app.command()(regression.promote)
+app.command()(regression.serve)
 app.command()(bench.bench)
 app.command()(doctor.doctor)
 

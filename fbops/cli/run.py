@@ -72,7 +72,7 @@ def run(
     from fbops.spec.load import load_spec
 
     loaded, settings = load_spec(spec), Settings(backend, None, scheduler, workers, memory, reuse)
-    with _stopping_cleanly(out):
+    with stopping_cleanly(out):
         if api_is_configured() if flow is None else flow:
             from fbops.flows.launch import run_through_flow
 
@@ -143,7 +143,7 @@ def demo(
 
 
 @contextmanager
-def _stopping_cleanly(out: str) -> Iterator[None]:
+def stopping_cleanly(out: str | None) -> Iterator[None]:
     """A scheduler's SIGTERM is taken as Ctrl-C is: the workers stop, and the manifest says so."""
     import threading
 
@@ -152,7 +152,8 @@ def _stopping_cleanly(out: str) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        stopped = RunError(f"interrupted; {out} is incomplete, and the same command resumes it")
+        resumes = f"; {out} is incomplete, and the same command resumes it" if out else ""
+        stopped = RunError(f"interrupted{resumes}")
         stopped.exit_status = _INTERRUPTED
         raise stopped from None
     finally:

@@ -88,7 +88,7 @@ class Run:
             wanted = [columns] if isinstance(columns, str) else columns
             columns = [*keys, *(c for c in wanted if c not in (*keys, *values.column_names))]
         table = self._reader.table(name, columns, variants)
-        return _joined(table if name == "summary" else in_order(table), values).to_pandas()
+        return joined(table if name == "summary" else in_order(table), values).to_pandas()
 
     def replay(
         self,
@@ -111,6 +111,37 @@ class Run:
         from fbops.results.selection import select
 
         return select(self._reader, train=train, test=test, **options)
+
+    def report(
+        self,
+        out: Location | None = None,
+        *,
+        csv: Location | None = None,
+        by: str = "pnl",
+        min_trades: int = 0,
+        train: int | str | None = None,
+        test: int | str | None = None,
+        variant: int | None = None,
+        replay: bool = True,
+    ) -> str:
+        """Write one offline HTML file, by default `report.html` in the run's folder; give its path.
+
+        `csv` also writes the whole ranking. `variant` is the one to look at, instead of the best.
+        """
+        from fbops.pipeline.report import write_report
+
+        return write_report(
+            self._reader,
+            out,
+            csv=csv,
+            by=by,
+            min_trades=min_trades,
+            train=train,
+            test=test,
+            variant=variant,
+            replays=replay,
+            spec=self._live_spec,
+        )
 
     def __repr__(self) -> str:
         size = " x ".join(counted(self.manifest[f"{n}s"], n) for n in ("variant", "window"))
@@ -182,7 +213,7 @@ def ingest(
         return ingest_sources(sources, dataset, spec.data, map=mapper(pool, sources, dataset))
 
 
-def _joined(table: pa.Table, variants: pa.Table) -> pa.Table:
+def joined(table: pa.Table, variants: pa.Table) -> pa.Table:
     """Params and scenarios go right after `variant`."""
     values = variants.take(table["variant"])
     place = table.column_names.index("variant")

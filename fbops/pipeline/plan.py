@@ -1,7 +1,7 @@
 """What a run will compute: its job, its variants and its windows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 
@@ -98,7 +98,9 @@ def for_engine(spec: Spec) -> Spec:
 def make_plan(
     spec: Spec, job: Job, variants: pa.Table, parts: Sequence[Part], data_notes: Sequence[str] = ()
 ) -> Plan:
-    windows = sorted(job.windows(parts), key=lambda w: (w.day, w.start, w.symbol, w.venue))
+    windows = in_run_order(job.windows(parts))
+    for last in {(w.symbol, w.venue): place for place, w in enumerate(windows)}.values():
+        windows[last] = replace(windows[last], ends_run=True)
     plan = Plan(spec, job, variants, parts, windows, data_notes)
     if plan.backtests > MAX_BACKTESTS:
         raise SpecError(
@@ -106,6 +108,10 @@ def make_plan(
             f"backtests, over the limit of {MAX_BACKTESTS:,}; use longer windows or fewer variants"
         )
     return plan
+
+
+def in_run_order(windows: Sequence[Window]) -> list[Window]:
+    return sorted(windows, key=lambda w: (w.day, w.start, w.symbol, w.venue))
 
 
 def job_hashes(job: Job) -> dict[str, str]:

@@ -17,7 +17,7 @@ from fbops._version import __version__
 from fbops.data import filesystem
 from fbops.data.model import Part, RowGroup, Window
 from fbops.data.stream import stream_chunks
-from fbops.engines.base import Job, prepare
+from fbops.engines.base import Job, ReadChunks, prepare
 from fbops.errors import DataError, InputError, suggest
 from fbops.pipeline.inputs import find_parts
 from fbops.pipeline.plan import for_engine, job_hashes, window_key
@@ -28,7 +28,7 @@ from fbops.pipeline.workers import Workers
 from fbops.results.folder import SCRATCH, Folder
 from fbops.results.publish import parquet_bytes
 from fbops.results.reader import PARTS, RunReader
-from fbops.runtime import get_device
+from fbops.runtime import Device, get_device
 from fbops.spec.model import Spec
 from fbops.spec.sweep import spell
 
@@ -89,17 +89,11 @@ def replay(
         )
     job, found = reopen(run, variant, windows, spec)
     values = run.table("variants").take([variant])
-    # One backtest is one thread, which a CPU runs faster; only a network's bits need the GPU.
-    was_on_gpu = job.spec.engine == "policy" and run.manifest["backend"] == "gpu"
-    device = get_device(backend or ("auto" if was_on_gpu else "cpu"))
+    device = replay_device(run, backend)
     pieces: dict[str, list[pa.Table]] = {}
     for place, window in found.items():
         narrow = job.narrowed_to([window])
-
-        def read(window: Window = window, job: Job = narrow) -> Iterator[Any]:
-            return stream_chunks([window], job.columns([window]), _CHUNK_ROWS, device)
-
-        tables = narrow.replay(window, read, values, device, **options)
+        tables = narrow.replay(window, reader_of(narrow, window, device), values, device, **options)
         for name, table in tables.items():
             pieces.setdefault(name, []).append(_labelled(table, window, place))
     return Replay(
@@ -107,15 +101,25 @@ def replay(
     )
 
 
+def replay_device(run: RunReader, backend: str | None = None) -> Device:
+    """One backtest is one thread, which a CPU runs faster; only a network's bits need the GPU."""
+    was_on_gpu = run.manifest["engine"] == "policy" and run.manifest["backend"] == "gpu"
+    return get_device(backend or ("auto" if was_on_gpu else "cpu"))
+
+
+def reader_of(job: Job, window: Window, device: Device) -> ReadChunks:
+    return lambda: stream_chunks([window], job.columns([window]), _CHUNK_ROWS, device)
+
+
 def reopen(
     run: RunReader, variant: int, windows: Sequence[int] | None, spec: Spec | None
 ) -> tuple[Job, dict[int, Window]]:
     """The run's job, and those windows by number, after checking that it has the variant."""
     variants, listed = run.table("variants"), run.table("windows")
-    _check_number("variant", variant, variants.num_rows)
+    check_number("variant", variant, variants.num_rows)
     places = range(listed.num_rows) if windows is None else list(windows)
     for place in places:
-        _check_number("window", place, listed.num_rows)
+        check_number("window", place, listed.num_rows)
     if not places:
         raise InputError("windows: the list is empty; leave it out to replay them all")
     spec = spec or run.spec
@@ -124,7 +128,7 @@ def reopen(
     return job, _windows_of(run, spec, job, {keys[place]: place for place in sorted(places)})
 
 
-def _check_number(what: str, number: object, count: int) -> None:
+def check_number(what: str, number: object, count: int) -> None:
     if not isinstance(number, Integral) or not 0 <= int(number) < count:
         raise InputError(f"the run has no {what} {number!r}; they go from 0 to {count - 1}")
 

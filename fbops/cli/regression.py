@@ -1,0 +1,147 @@
+"""`fbops diff`, `check`, `promote` and `serve`."""
+
+import json
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fbops.cli.run import Backend, Memory, Scheduler, SpecArgument, WorkerCount, stopping_cleanly
+from fbops.errors import InputError
+
+if TYPE_CHECKING:
+    from fbops.results.diff.comparison import Comparison
+
+
+def _option(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help, show_default=False)
+
+
+Atol = Annotated[
+    list[str] | None, _option("[METRIC=]X", "Allow this much change; repeatable. Default: none.")
+]
+Rtol = Annotated[
+    list[str] | None, _option("[METRIC=]X", "Also allow this share of the baseline's value.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, with all that moved.")]
+
+
+def diff(
+    baseline: Annotated[str, typer.Argument(metavar="RUN_A", help="The baseline.")],
+    run: Annotated[str, typer.Argument(metavar="RUN_B", help="The run to compare with it.")],
+    atol: Atol = None,
+    rtol: Rtol = None,
+    as_json: Json = False,
+) -> None:
+    """Compare two runs, and show the first fill that differs. Exits with 1 on drift."""
+    from fbops.pipeline.regression import api
+
+    _end_with(api.diff(baseline, run, **_tolerances(atol, rtol)), as_json)
+
+
+def check(
+    spec: SpecArgument,
+    baseline: Annotated[str, _option("RUN", "Any complete run, or a promoted baseline.")],
+    out: Annotated[str | None, _option("RUN", "Keep the new run here, as to promote it.")] = None,
+    atol: Atol = None,
+    rtol: Rtol = None,
+    as_json: Json = False,
+    reuse: Annotated[
+        str | None, _option("RUN", "Take unchanged windows from this run. Default: simulate all.")
+    ] = None,
+    backend: Backend = None,
+    scheduler: Scheduler = None,
+    workers: WorkerCount = None,
+    memory: Memory = None,
+) -> None:
+    """Run a spec, and compare it with a baseline. Exits with 1 on drift."""
+    from fbops.pipeline.regression import api
+
+    options = _tolerances(atol, rtol)
+    options.update(backend=backend, scheduler=scheduler, workers=workers, memory=memory)
+    with stopping_cleanly(out):
+        found = api.check(spec, baseline, out, reuse=reuse, **options)
+    _end_with(found, as_json)
+
+
+def promote(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A complete run.")],
+    baseline: Annotated[str, _option("DIR", "A new folder, or the baseline to replace.")],
+    sample: Annotated[
+        int | None, _option("N", "Keep the fills of this many backtests. Default: up to 200.")
+    ] = None,
+) -> None:
+    """Make a run the baseline. Nothing else ever changes one."""
+    from fbops.pipeline.regression import api
+
+    api.promote(run, baseline, sample=sample)
+    typer.echo(f"{baseline} is now a copy of {run}")
+
+
+def serve(
+    spec: SpecArgument,
+    ingest: Annotated[str | None, _option("CRON", "When to ingest the --raw files.")] = None,
+    backtest: Annotated[str | None, _option("CRON", "When to run the spec.")] = None,
+    regression: Annotated[
+        str | None, _option("CRON", "When to run it, and check it against --baseline.")
+    ] = None,
+    tz: Annotated[str, typer.Option(metavar="ZONE", help="Of the cron lines.")] = "UTC",
+    out: Annotated[str | None, _option("DIR", "Gets a new run each time.")] = None,
+    baseline: Annotated[str | None, _option("RUN", "What a regression compares with.")] = None,
+    raw: Annotated[
+        list[str] | None, _option("PATTERN", "Files to add to the spec's dataset; repeatable.")
+    ] = None,
+    atol: Atol = None,
+    rtol: Rtol = None,
+    notify: Annotated[
+        str | None, _option("TYPE/NAME", "A Prefect block to call when a regression fails.")
+    ] = None,
+    full: Annotated[
+        bool, typer.Option("--full", help="A regression simulates unchanged windows too.")
+    ] = False,
+    backend: Backend = None,
+    scheduler: Scheduler = None,
+    workers: WorkerCount = None,
+    memory: Memory = None,
+) -> None:
+    """Schedule the ingest, backtest and regression flows in Prefect, and run them until stopped."""
+    from fbops.flows import serving
+    from fbops.pipeline.progress import ConsoleProgress
+    from fbops.pipeline.settings import Settings
+    from fbops.results.diff.tolerance import Tolerances
+
+    crons = {"ingest": ingest, "backtest": backtest, "regression": regression}
+    service = serving.Service(
+        spec=spec,
+        crons={flow: cron for flow, cron in crons.items() if cron is not None},
+        tz=tz,
+        out=out,
+        baseline=baseline,
+        raw=raw or (),
+        tolerances=Tolerances.of(**_tolerances(atol, rtol)),
+        notify=notify,
+        full=full,
+        settings=Settings(backend, None, scheduler, workers, memory),
+    )
+    serving.serve(service, ConsoleProgress())
+
+
+def _tolerances(atol: list[str] | None, rtol: list[str] | None) -> dict[str, Any]:
+    from fbops.results.diff.tolerance import EVERY_OTHER
+
+    parsed: dict[str, Any] = {"atol": {}, "rtol": {}}
+    for option, texts in (("atol", atol), ("rtol", rtol)):
+        for text in texts or ():
+            metric, _, number = text.rpartition("=")
+            try:
+                parsed[option][metric.strip() or EVERY_OTHER] = float(number)
+            except ValueError:
+                raise InputError(
+                    f"--{option} {text}: expected a number, as in 0.01, or METRIC=0.01"
+                ) from None
+    return parsed
+
+
+def _end_with(found: "Comparison", as_json: bool) -> None:
+    typer.echo(json.dumps(found.to_dict(), allow_nan=False) if as_json else str(found))
+    if not found.passed:
+        raise typer.Exit(1)

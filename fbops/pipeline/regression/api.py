@@ -1,0 +1,72 @@
+"""`fbops.diff`, `fbops.check` and `fbops.promote`."""
+
+import tempfile
+from dataclasses import replace
+from typing import Any
+
+from fbops.pipeline.api import Location, Run
+from fbops.pipeline.progress import ConsoleProgress, Progress
+from fbops.pipeline.regression import promotion
+from fbops.pipeline.regression.compare import check_comparable, compare
+from fbops.pipeline.regression.stored import RunLike, Stored
+from fbops.pipeline.settings import Settings
+from fbops.pipeline.stages import run_stages
+from fbops.results.diff.comparison import Comparison
+from fbops.results.diff.tolerance import Tolerance, Tolerances
+from fbops.results.folder import Folder
+from fbops.results.reader import RunReader
+from fbops.spec.load import SpecLike, load_spec
+
+
+def diff(
+    baseline: RunLike, run: RunLike, *, atol: Tolerance = None, rtol: Tolerance = None
+) -> Comparison:
+    """Compare a run with a baseline: exactly, or within `atol + rtol * abs(baseline)`.
+
+    Each tolerance is a number, or a dict by metric in which "*" stands for all the others.
+    """
+    old, new = Stored.of(baseline), Stored.of(run)
+    backend = "auto" if new.reader.manifest["backend"] == "gpu" else "cpu"
+    settings = Settings(backend, reuse=old.reader.folder.root)
+    return compare(old, new, Tolerances.of(atol, rtol), settings)
+
+
+def check(
+    spec: SpecLike,
+    baseline: RunLike,
+    out: Location | None = None,
+    *,
+    atol: Tolerance = None,
+    rtol: Tolerance = None,
+    client: Any = None,
+    scheduler: str | None = None,
+    backend: str | None = None,
+    workers: int | None = None,
+    memory: int | str | None = None,
+    reuse: RunLike | None = None,
+    progress: bool = True,
+) -> Comparison:
+    """Run a spec as `fbops.run` does, and compare as `fbops.diff` does. `out` keeps the run."""
+    loaded, old, tolerances = load_spec(spec), Stored.of(baseline), Tolerances.of(atol, rtol)
+    check_comparable(old, loaded.engine, tolerances)
+    earlier = reuse.path if isinstance(reuse, Run) else reuse
+    settings = Settings(backend, client, scheduler, workers, memory, earlier)
+    with tempfile.TemporaryDirectory(prefix="fbops-check-") as scratch:
+        reader = run_stages(loaded, out or scratch, settings, _shown(progress))
+        found = compare(old, Stored(reader, loaded), tolerances, settings)
+    return found if out else replace(found, run=None)
+
+
+def promote(
+    run: RunLike, baseline: Location, *, sample: int | None = None, progress: bool = True
+) -> Run:
+    """Copy a run to the folder `baseline`, in place of any baseline that was promoted there.
+
+    The fills of `sample` backtests are kept with it, for when it can no longer be replayed.
+    """
+    promotion.promote(Stored.of(run), Folder(baseline), sample, _shown(progress))
+    return Run(RunReader(baseline))
+
+
+def _shown(progress: bool) -> Progress:
+    return ConsoleProgress() if progress else Progress()

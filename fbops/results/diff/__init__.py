@@ -1,0 +1,1 @@
+"""Compares two stored runs. What needs a replay is in `fbops.pipeline.regression`."""

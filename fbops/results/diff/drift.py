@@ -1,0 +1,138 @@
+"""Which backtests' metrics moved. Runs are read a file at a time, so any size fits in memory."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from fbops.results.diff.matching import UNMATCHED, Matches
+from fbops.results.diff.tolerance import Tolerances, is_numeric
+from fbops.results.publish import WINDOW_COLUMNS, Shard, shards_of
+from fbops.results.reader import RunReader
+
+Backtest = tuple[int, int]
+"""A window and a variant."""
+
+_LABELS = {*WINDOW_COLUMNS, "window", "variant"}
+_SHOW_A_FILL = ("fills", "volume", "fees", "gross_pnl", "position")
+"""Other metrics also move with the marks, where every fill is as it was."""
+_FILES_HELD = 2
+
+
+class Metrics:
+    """A run's `metrics`, which has a row for every window x variant, in a known place."""
+
+    def __init__(self, run: RunReader) -> None:
+        self._run = run
+        self.shards = list(shards_of(run.manifest["windows"], run.manifest["variants"]))
+        self.read = lru_cache(_FILES_HELD)(lambda shard: run.parquet(f"metrics/{shard.file}"))
+
+    @cached_property
+    def names(self) -> list[str]:
+        content = self._run.read(f"metrics/{self.shards[0].file}")
+        return [n for n in pq.read_schema(pa.BufferReader(content)).names if n not in _LABELS]
+
+    def take(self, windows: NDArray[np.int64], variants: NDArray[np.int64]) -> pa.Table:
+        """A row for each of these windows x these variants, in the order given."""
+        tables, places = [], []
+        for shard in self.shards:
+            across, down = _within(windows, shard.windows), _within(variants, shard.variants)
+            if len(across) and len(down):
+                tables.append(self.read(shard).take(_rows(shard, windows[across], variants[down])))
+                places.append((across[:, None] * len(variants) + down).ravel())
+        if len(tables) == 1:
+            return tables[0]
+        joined = pa.concat_tables(tables, promote_options="permissive")
+        return joined.take(np.argsort(np.concatenate(places)))
+
+    def row(self, window: int, variant: int) -> pa.Table:
+        return self.take(np.array([window]), np.array([variant]))
+
+
+@dataclass
+class Move:
+    """One metric's count of backtests, and its largest change."""
+
+    backtests: int = 0
+    size: float = -np.inf
+    baseline: Any = None
+    run: Any = None
+
+
+class Drift:
+    """Windows and variants have the baseline's numbers."""
+
+    def __init__(
+        self, baseline: RunReader, tolerances: Tolerances, kept: Collection[Backtest]
+    ) -> None:
+        """`kept` are the backtests whose fills the baseline holds."""
+        self._baseline, self._tolerances = Metrics(baseline), tolerances
+        self.by_window = np.zeros(baseline.manifest["windows"], np.int64)
+        self.by_variant = np.zeros(baseline.manifest["variants"], np.int64)
+        self.by_metric: dict[str, Move] = {}
+        self._kept = [window * len(self.by_variant) + variant for window, variant in kept]
+        self._firsts: dict[int, int] = {}
+
+    @property
+    def leads(self) -> list[Backtest]:
+        """Where a fill may differ: the first to move, to trade otherwise, and to need no replay."""
+        firsts = dict.fromkeys(first for _, first in sorted(self._firsts.items()))
+        return [divmod(first, len(self.by_variant)) for first in firsts]
+
+    def add(self, run: Metrics, windows: Matches, variants: Matches) -> None:
+        names = [name for name in self._baseline.names if name in run.names]
+        all_windows, all_variants = (np.flatnonzero(m != UNMATCHED) for m in (windows, variants))
+        for shard in self._baseline.shards:
+            across = all_windows[_within(all_windows, shard.windows)]
+            down = all_variants[_within(all_variants, shard.variants)]
+            if len(across) and len(down):
+                old = self._baseline.take(across, down)
+                self._compare(names, old, run.take(windows[across], variants[down]))
+
+    def _compare(self, names: Sequence[str], old: pa.Table, new: pa.Table) -> None:
+        moved, traded = np.zeros((2, old.num_rows), bool)
+        for name in names:
+            found = self._compare_column(name, old[name], new[name])
+            moved |= found
+            if name in _SHOW_A_FILL:
+                traded |= found
+        window, variant = old["window"].to_numpy(), old["variant"].to_numpy()
+        np.add.at(self.by_window, window[moved], 1)
+        np.add.at(self.by_variant, variant[moved], 1)
+        number = window * len(self.by_variant) + variant
+        known = np.isin(number, self._kept) | (old["fills"].to_numpy() == 0)
+        for lead, chosen in enumerate((moved, traded, traded & known)):
+            if chosen.any():
+                first = int(number[chosen][0])
+                self._firsts[lead] = min(first, self._firsts.get(lead, first))
+
+    def _compare_column(
+        self, name: str, old: pa.ChunkedArray, new: pa.ChunkedArray
+    ) -> NDArray[np.bool_]:
+        before, after = old.to_numpy(), new.to_numpy()
+        moved = self._tolerances.moved(name, before, after)
+        if len(rows := np.flatnonzero(moved)):
+            sizes = np.zeros(len(rows))
+            if is_numeric(before, after):
+                sizes = np.nan_to_num(abs(after[rows] - before[rows]))
+            move, row = self.by_metric.setdefault(name, Move()), rows[sizes.argmax()]
+            move.backtests += len(rows)
+            if sizes.max() > move.size:
+                move.size, move.baseline, move.run = sizes.max(), old[row].as_py(), new[row].as_py()
+        return moved
+
+
+def _within(numbers: NDArray[np.int64], span: range) -> NDArray[np.intp]:
+    return np.flatnonzero((numbers >= span.start) & (numbers < span.stop))
+
+
+def _rows(
+    shard: Shard, windows: NDArray[np.int64], variants: NDArray[np.int64]
+) -> NDArray[np.int64]:
+    firsts = (windows - shard.windows.start) * len(shard.variants)
+    return (firsts[:, None] + variants - shard.variants.start).ravel()

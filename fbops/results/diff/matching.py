@@ -1,0 +1,72 @@
+"""Which window and which variant of a run stands for each of the baseline's."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fbops.results.reader import RunReader
+
+UNMATCHED = -1
+
+Matches = NDArray[np.int64]
+"""For each number in the baseline, the run's number, or `UNMATCHED`."""
+
+
+@dataclass(frozen=True)
+class Variants:
+    matches: Matches
+    swept: list[dict[str, Any]]
+    """The axes by whose values they are matched."""
+    obstacle: str | None = None
+    """Why none can be."""
+
+
+def match_windows(baseline: pa.Table, run: pa.Table) -> Matches:
+    """By instrument and start. The end may move, as new days join a long window."""
+    return _match(baseline, run, ["symbol", "venue", "window_start"])
+
+
+def match_variants(baseline: RunReader, run: RunReader) -> Variants:
+    """By all that either run sweeps.
+
+    What has one value in each is a setting, so that a changed fee shows as drift rather than as a
+    set of variants that nothing can be compared with.
+    """
+    old, new = axes_of(baseline), axes_of(run)
+    swept = {c: axis for axes in (old, new) for c, axis in axes.items() if axis["values"] > 1}
+    for column, axis in swept.items():
+        if column not in old or column not in new:
+            owner = "baseline" if column in old else "run"
+            nothing = np.full(baseline.manifest["variants"], UNMATCHED)
+            return Variants(nothing, [], f"only the {owner} has {axis['name']}, and sweeps it")
+    matches = _match(baseline.table("variants"), run.table("variants"), list(swept))
+    return Variants(matches, list(swept.values()))
+
+
+def axes_of(run: RunReader) -> dict[str, dict[str, Any]]:
+    return {axis["column"]: axis for axis in run.manifest["axes"]}
+
+
+def _match(baseline: pa.Table, run: pa.Table, columns: list[str]) -> Matches:
+    """No two rows of one table have the same values in `columns`."""
+    identity = np.zeros(baseline.num_rows + run.num_rows, np.int64)
+    for column in columns:
+        codes = _stacked(baseline[column], run[column]).dictionary_encode(null_encoding="encode")
+        combined = identity * len(codes.dictionary) + codes.indices.to_numpy()
+        identity = np.unique(combined, return_inverse=True)[1]
+    place = np.full(identity.max() + 1, UNMATCHED)
+    place[identity[baseline.num_rows :]] = np.arange(run.num_rows)
+    return place[identity[: baseline.num_rows]]
+
+
+def _stacked(old: pa.ChunkedArray, new: pa.ChunkedArray) -> pa.Array:
+    """A strategy may have changed a param's type, and 1 is still 1.0."""
+    kind = old.type
+    if kind != new.type:
+        kind = pa.string() if pa.string() in (kind, new.type) else pa.float64()
+    return pa.concat_arrays(
+        [*old.cast(kind, safe=False).chunks, *new.cast(kind, safe=False).chunks]
+    )
