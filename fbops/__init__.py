@@ -20,7 +20,24 @@ from fbops.errors import (
 )
 
 if TYPE_CHECKING:
+    from fbops import features as features
+    from fbops import flows as flows
+    from fbops import policies as policies
     from fbops.compiler.strategy import strategy as strategy
+    from fbops.engines.trades.resolve import resolve_trades as resolve_trades
+    from fbops.features.user_kernel import kernel as kernel
+    from fbops.pipeline.api import Run as Run
+    from fbops.pipeline.api import ingest as ingest
+    from fbops.pipeline.api import open as open
+    from fbops.pipeline.api import run as run
+    from fbops.pipeline.lazy import lazy_bars as lazy_bars
+    from fbops.pipeline.lazy import lazy_books as lazy_books
+    from fbops.pipeline.lazy import lazy_features as lazy_features
+    from fbops.pipeline.lazy import lazy_metrics as lazy_metrics
+    from fbops.pipeline.regression.api import check as check
+    from fbops.pipeline.regression.api import diff as diff
+    from fbops.pipeline.regression.api import promote as promote
+    from fbops.spec.model import Spec as Spec
 
 BUY = 1
 SELL = -1

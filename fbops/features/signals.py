@@ -8,9 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from pydantic import Field, InstanceOf
 
+from fbops.data.in_memory import open_parquet, parquet_bytes
 from fbops.data.model import NEVER, Window
 from fbops.errors import SpecError, suggest
 from fbops.features.base import FeatureKind, Setting, Stepper, Steps, Task
@@ -99,10 +99,8 @@ class SignalSet:
             pa.array(cells, kind)
             for cells, kind in zip(zip(*rows, strict=True), types, strict=True)
         ]
-        sink = pa.BufferOutputStream()
         table = pa.table(columns, names=["signal", "symbol", "known_at", "values"])
-        pq.write_table(table, sink, compression="zstd", use_dictionary=False)
-        return bytes(sink.getvalue())
+        return bytes(parquet_bytes(table))
 
     def _span(self, windows: Sequence[Window]) -> tuple[int, int]:
         first = min(_first_ts(window) for window in windows)
@@ -110,7 +108,7 @@ class SignalSet:
 
 
 def _from_parquet(content: bytes) -> Histories:
-    table = pq.read_table(pa.BufferReader(content))
+    table = open_parquet(content).read()
     histories: dict[str, dict[str | None, History]] = {}
     for name, symbol, known_at, values in zip(*table.columns, strict=True):
         history = History(known_at.values.to_numpy(), values.values.to_numpy())

@@ -16,6 +16,7 @@ from typing import Any
 
 from fbops._version import __version__
 from fbops.data import filesystem
+from fbops.data.in_memory import parquet_bytes
 from fbops.data.lock import IsHeld
 from fbops.errors import FbopsError, InputError, RunError
 from fbops.pipeline.execute import Tally
@@ -35,7 +36,7 @@ from fbops.results.manifest import (
     spec_entries,
     write_manifest,
 )
-from fbops.results.publish import parquet_bytes, part_name, publish
+from fbops.results.publish import part_name, publish
 from fbops.results.reader import PARTS, STORED, RunReader
 from fbops.results.reuse import adopt
 from fbops.results.summary import has_daily_profit

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from fbops._version import __version__
 from fbops.data import filesystem
+from fbops.data.in_memory import parquet_bytes
 from fbops.data.model import Part, RowGroup, Window
 from fbops.data.stream import stream_chunks
 from fbops.engines.base import Job, ReadChunks, prepare
@@ -26,7 +27,6 @@ from fbops.pipeline.settings import Settings
 from fbops.pipeline.variants import with_columns
 from fbops.pipeline.workers import Workers
 from fbops.results.folder import SCRATCH, Folder
-from fbops.results.publish import parquet_bytes
 from fbops.results.reader import PARTS, RunReader
 from fbops.runtime import Device, get_device
 from fbops.spec.model import Spec

@@ -10,8 +10,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from fbops.data.in_memory import parquet_bytes
 from fbops.results.folder import Folder
 from fbops.results.ledger import Ledger
 from fbops.results.manifest import checksum
@@ -46,14 +46,6 @@ def shards_of(windows: int, variants: int) -> Iterator[Shard]:
         for first in range(0, windows, step):
             yield Shard(part_name(number), range(windows)[first : first + step], stripe)
             number += 1
-
-
-def parquet_bytes(table: pa.Table) -> pa.Buffer:
-    sink = pa.BufferOutputStream()
-    # Few floats repeat, and finding that out is most of the time that a write takes.
-    repetitive = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
-    pq.write_table(table, sink, compression="zstd", use_dictionary=repetitive)
-    return sink.getvalue()
 
 
 def publish(folder: Folder, ledger: Ledger, windows: pa.Table, engine: str) -> dict[str, str]:

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
+from fbops.data.in_memory import open_parquet
 from fbops.errors import InputError, RunError, suggest
 from fbops.results.folder import Folder
 from fbops.results.manifest import COMPLETE, checksum, read_manifest, stored_spec
@@ -80,7 +80,7 @@ class RunReader:
         columns: Sequence[str] | None = None,
         variants: Sequence[int] | None = None,
     ) -> pa.Table:
-        file = pq.ParquetFile(pa.BufferReader(self.read(name)))
+        file = open_parquet(self.read(name))
         present = file.schema_arrow.names
         for column in columns or ():
             if column not in present:

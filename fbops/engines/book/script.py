@@ -1,6 +1,7 @@
 """The `script` strategy: a user's own log of orders, each sent at its own time."""
 
 import hashlib
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -8,18 +9,22 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from fbops.data.cells import is_text
+from fbops.data.in_memory import open_parquet, parquet_bytes
 from fbops.data.model import Window
 from fbops.data.table import Table, read_table
+from fbops.data.times import iso
 from fbops.engines.book.layout import LARGEST, MESSAGE, ORDER_TYPES
 from fbops.errors import DataError, SpecError
+from fbops.spec.data import Data
 from fbops.spec.instrument import Instrument
 from fbops.spec.model import Spec
 
 STORED_AS = "orders.parquet"
 
+_LOG = logging.getLogger("fbops")
 _CANCEL = ORDER_TYPES.index("cancel")
 _TYPE_CODES = {
     name.replace("_", joint): code for code, name in enumerate(ORDER_TYPES[:-1]) for joint in "_- "
@@ -46,16 +51,14 @@ class Script:
             raise SpecError('data.orders: missing; strategy "script" sends the rows of that file')
         source = spec.resolve(given) if isinstance(given, str) else given
         table = read_table(source, label="data.orders", expect=("ts", "id"))
-        return cls(table.source, table.unit, _checked_orders(table).sort_by("ts"))
+        return cls(table.source, table.unit, _checked_orders(table, spec.data).sort_by("ts"))
 
     @classmethod
     def from_stored(cls, content: bytes) -> Self:
-        return cls(STORED_AS, "row", pq.read_table(pa.BufferReader(content)))
+        return cls(STORED_AS, "row", open_parquet(content).read())
 
     def to_stored(self) -> bytes:
-        sink = pa.BufferOutputStream()
-        pq.write_table(self.orders, sink)
-        return bytes(sink.getvalue())
+        return bytes(parquet_bytes(self.orders))
 
     def sent_in(self, window: Window) -> pa.Table:
         first, last = np.searchsorted(self.orders["ts"].to_numpy(), [window.start, window.end])
@@ -63,6 +66,27 @@ class Script:
         for name in ("symbol", "venue"):
             orders = orders.filter(pc.is_in(orders[name], pa.array(["", getattr(window, name)])))
         return orders
+
+    def check(self, windows: Sequence[Window], spec: Spec) -> None:
+        """Refuse a bad order before the run starts, and say if any falls in no window."""
+        places = self.orders["place"].to_numpy()
+        sent = [np.zeros(0, np.int64)]
+        for window in windows:
+            self.messages(window, spec.instrument_for(window.symbol))
+            sent.append(self.sent_in(window)["place"].to_numpy())
+        unsent = places[~np.isin(places, np.concatenate(sent))]
+        if 0 < len(unsent) == len(places):
+            first, last = min(w.start for w in windows), max(w.end for w in windows)
+            raise DataError(
+                f"{self.source}: no order is for a symbol and a time that the data has "
+                f"({iso(first)} to {iso(last)})"
+            )
+        if len(unsent):
+            _LOG.warning(
+                f"{self.source}: {len(unsent):,} of {len(places):,} orders and cancels are for no "
+                f"window's symbol and time, and are not sent; the first is on {self.unit} "
+                f"{unsent.min()}"
+            )
 
     def narrowed_to(self, windows: Sequence[Window]) -> Self:
         span = [min(window.start for window in windows), max(window.end for window in windows)]
@@ -119,9 +143,7 @@ class Script:
         return DataError(f"{place}: {orders[column][row].as_py()!r} {cause}")
 
 
-def _checked_orders(table: Table) -> pa.Table:
-    if not table.rows:
-        raise DataError(f"{table.source}: there are no orders")
+def _checked_orders(table: Table, data: Data) -> pa.Table:
     is_new = table.choices("action", {"new": True, "cancel": False})
     ids = _ids(table)
     table.refuse_any(
@@ -145,20 +167,34 @@ def _checked_orders(table: Table) -> pa.Table:
         prices[name] = spread(values, np.nan)
     return pa.table(
         {
-            "ts": table.times("ts", unit="ns"),
+            "ts": _times(table, data),
             "id": ids,
             "type": spread(types, _CANCEL),
             "side": spread(new.choices("side", _SIDES), 0),
             "size": spread(sizes, 0.0),
             **prices,
-            **{name: table.texts(name, optional=True) for name in ("oco", "symbol", "venue")},
+            **{
+                name: pa.array(table.texts(name, optional=True), pa.string())
+                for name in ("oco", "symbol", "venue")
+            },
             "place": table.places,
         }
     )
 
 
+def _times(table: Table, data: Data) -> NDArray[np.int64]:
+    """A log may write some times in nanoseconds and others as dates."""
+    counted = np.zeros(table.rows, bool)
+    if is_text(column := table.column("ts")):
+        counted = np.asarray(pc.match_substring_regex(column.fill_null(""), r"^\s*\d+\s*$"))
+    times = np.zeros(table.rows, np.int64)
+    for rows in (counted, ~counted):
+        times[rows] = table.take(rows).times("ts", data.tz or "UTC", "ns", day_first=data.day_first)
+    return times
+
+
 def _ids(table: Table) -> pa.Array:
     """Integers if every one is a plain one, and otherwise text."""
     ids = pa.array(table.texts("id"), pa.string())
-    plain = pc.all(pc.match_substring_regex(ids, r"^(0|[1-9]\d{0,17})$")).as_py()
+    plain = pc.all(pc.match_substring_regex(ids, r"^(0|[1-9]\d{0,17})$"), min_count=0).as_py()
     return ids.cast(pa.int64()) if plain else ids

@@ -1,7 +1,6 @@
 """A user's file of trades: when to enter, on which side, and perhaps at what levels."""
 
 import hashlib
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -9,9 +8,9 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from fbops.data.in_memory import open_parquet, parquet_bytes
 from fbops.data.model import Window
 from fbops.data.table import Table, read_table
 from fbops.engines.trades.layout import REQUEST
@@ -54,7 +53,7 @@ class EntryFile:
 
     @classmethod
     def from_parquet(cls, content: bytes) -> Self:
-        return cls._from_table(read_table(pq.read_table(io.BytesIO(content))), "UTC")
+        return cls._from_table(read_table(open_parquet(content).read()), "UTC")
 
     @classmethod
     def _from_table(cls, table: Table, tz: str) -> Self:
@@ -81,9 +80,7 @@ class EntryFile:
             **{name: getattr(self, name) for name in _LABELS},
             **{name: self.requests[name].copy() for name in ("side", *_NUMBERS)},
         }
-        sink = io.BytesIO()
-        pq.write_table(pa.table(columns), sink)
-        return sink.getvalue()
+        return bytes(parquet_bytes(pa.table(columns)))
 
     def __len__(self) -> int:
         return len(self.ts)

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from fbops._version import __version__
+from fbops.data.in_memory import parquet_bytes
 from fbops.errors import FbopsError, InputError
 from fbops.pipeline.progress import Progress
 from fbops.pipeline.record import check_usable
@@ -20,7 +21,6 @@ from fbops.results.manifest import (
     spec_entries,
     write_manifest,
 )
-from fbops.results.publish import parquet_bytes
 
 _KEPT_FILE = f"{KEPT_FILLS}/fills.parquet"
 _DEFAULT_BACKTESTS = 200

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from fbops.data.in_memory import open_parquet
 from fbops.results.diff.matching import UNMATCHED, Matches
 from fbops.results.diff.tolerance import Tolerances, is_numeric
 from fbops.results.publish import WINDOW_COLUMNS, Shard, shards_of
@@ -35,7 +35,7 @@ class Metrics:
     @cached_property
     def names(self) -> list[str]:
         content = self._run.read(f"metrics/{self.shards[0].file}")
-        return [n for n in pq.read_schema(pa.BufferReader(content)).names if n not in _LABELS]
+        return [n for n in open_parquet(content).schema_arrow.names if n not in _LABELS]
 
     def take(self, windows: NDArray[np.int64], variants: NDArray[np.int64]) -> pa.Table:
         """A row for each of these windows x these variants, in the order given."""
