@@ -95,5 +95,5 @@ def resampled_totals(panel: Panel, seed: int) -> Panel:
     for _ in range(_RESAMPLES):
         starts = rng.integers(0, periods, (-(-periods // run), 1))
         drawn = (starts + np.arange(run)).reshape(-1)[:periods] % periods
-        totals.append(combine(panel, np.bincount(drawn, minlength=periods)[None] * 1.0))
+        totals.append(combine(panel, np.bincount(drawn, minlength=periods)[None].astype(float)))
     return {name: np.vstack([each[name] for each in totals]) for name in panel}

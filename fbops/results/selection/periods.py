@@ -87,7 +87,8 @@ def walk_forward(periods: Periods, train: Length, test: Length, anchored: bool) 
             f"{'window' if len(periods) == 1 else 'windows'} in time, over {covered}; "
             "train on less, or run again with a shorter windows.length"
         )
-    trains, tests = [], []
+    trains: list[NDArray[np.bool_]] = []
+    tests: list[NDArray[np.bool_]] = []
     while first < len(periods):
         if len(tests) * len(periods) > _MOST_FOLDS_BY_PERIODS:
             raise InputError(
