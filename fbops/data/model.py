@@ -108,6 +108,8 @@ class Window:
     pieces: tuple[Piece, ...]
     warmup: tuple[Piece, ...] = ()
     """Rows from before `start`. Features read them; nothing trades on them."""
+    ends_run: bool = False
+    """A run is simulating it as its instrument's last, so features may save what they learned."""
 
     @property
     def rows(self) -> int:

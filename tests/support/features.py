@@ -51,7 +51,7 @@ def make_window(columns, symbol="X", warmup=0):
     first, last = int(ts[warmup]), int(ts[-1])
     span = (first, last + 1, date(2024, 3, 4), 86_400 * SECOND, first, last)
     before = (Piece(part, 0, warmup),) if warmup else ()
-    return Window(symbol, "", *span, (Piece(part, warmup, len(ts)),), before)
+    return Window(symbol, "", *span, (Piece(part, warmup, len(ts)),), before, ends_run=True)
 
 
 def all_variants(plan):

@@ -1,7 +1,8 @@
 """The `[features]` kind `anomaly`, and the folder of detectors by which runs follow each other.
 
 The folder holds `<stream>/<last step's time in ns>.zip`. It is listed once, when a run is planned,
-so that no window's result depends on which other windows have finished and saved.
+and only the run's last window of each instrument saves. So nothing that a run writes is older than
+one of its own windows, and it plans the same when it is resumed or run again.
 """
 
 import hashlib
@@ -133,10 +134,12 @@ class _Stepper:
             self._last_steps[stepped] = device.host(steps.ts[lasts])
 
     def finish(self) -> None:
-        for place in np.flatnonzero(self._last_steps > self._rows["seen_until"][0]).tolist():
-            stream = self._kind.stream_name(self._task.windows[place])
-            path = f"{self._kind.state}/{stream}/{self._last_steps[place]}.zip"
-            saved.save(path, self._bank.settings, [self._bank.model(place)])
+        for place, window in enumerate(self._task.windows):
+            # With no step past its warm-up, the file would be one for this window to start from.
+            if window.ends_run and self._last_steps[place] >= window.first_ts:
+                name = f"{self._kind.stream_name(window)}/{self._last_steps[place]}.zip"
+                model = self._bank.model(place)
+                saved.save(f"{self._kind.state}/{name}", self._bank.settings, [model])
 
     def _restore(self, place: int, window: Window) -> None:
         if earlier := self._kind.state_before(window):

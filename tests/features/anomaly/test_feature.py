@@ -12,6 +12,7 @@ from fbops.data.model import NEVER, Chunk
 from fbops.data.synthetic import synthetic_market
 from fbops.features import AnomalyDetector, anomaly_score
 from fbops.features.plan import FeaturePlan
+from fbops.pipeline.progress import Progress
 from tests.support.anomaly import SMALL, noisy_cycle
 from tests.support.features import (
     MINUTE,
@@ -26,6 +27,7 @@ from tests.support.features import (
     make_window,
     run_plan,
 )
+from tests.support.runs import assert_incomplete, assert_same_results, run_with
 
 ENTRY = {"kind": "anomaly", **SMALL}
 VALUES = noisy_cycle(450)
@@ -86,6 +88,17 @@ def test_warm_up_rows_that_the_state_has_seen_are_not_learned_twice(cpu, tmp_pat
     stream = plan.bind(["a"], all_variants(plan)).start([make_window(bars, warmup=30)], [None], cpu)
     found = stream.advance(Chunk(bars, np.array([0, 180]), np.array([-30]), np.array([NEVER])))
     assert_same_bits(found[0, 30:], expected[150:])
+
+
+def test_a_window_with_no_step_past_its_warm_up_saves_nothing(cpu, tmp_path):
+    plan = make_plan("book", {"a": {**ENTRY, "state": str(tmp_path)}})
+    book = make_book([(second, [(400, 1)], [(401, 1)]) for second in (0, 1.2, 2.2, 2.4)])
+    instrument = make_spec().instrument
+    stream = plan.bind(["a"], all_variants(plan)).start(
+        [make_window(book, "X", 3)], [instrument], cpu
+    )
+    found = stream.advance(Chunk(book, np.array([0, 4]), np.array([-3]), np.array([NEVER])))
+    assert found[0, -1] == 0 and not list(tmp_path.iterdir())
 
 
 def test_symbols_and_settings_share_a_folder_but_no_state(tmp_path):
@@ -158,3 +171,63 @@ def test_nightly_runs_of_one_spec_carry_on_resume_and_replay(tmp_path):
     pd.testing.assert_frame_equal(run(1, "tuesday").metrics(), carried_on.metrics())
     fills = fbops.open(tmp_path / "tuesday").replay(variant=0).fills
     assert len(fills) == carried_on.metrics()["fills"].item() > 0
+
+
+class StopsAfter(Progress):
+    def __init__(self, tasks):
+        super().__init__()
+        self.left = tasks
+
+    def advance(self, work):
+        self.left -= bool(work)
+        if not self.left:
+            raise KeyboardInterrupt
+
+
+@pytest.fixture
+def week(tmp_path):
+    """Runs days `first` to `stop` with a folder of detectors, which `states` lists."""
+    market = synthetic_market(sessions=5, rows=1500).write(tmp_path / "data")
+    files = sorted(map(str, (tmp_path / "data").glob("*mbp*")))
+
+    def run(first, stop, out, state="state", progress=None, **settings):
+        stress = {**ENTRY, "source": "imbalance", "state": str(tmp_path / state)}
+        own = {"strategy": calm_quote, "features": {"stress": stress}, "params": {}}
+        spec = market | own | {"data": {"paths": files[first:stop]}}
+        return run_with(spec, tmp_path / out, progress, workers=1, **settings)
+
+    return run
+
+
+def states(folder):
+    return {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*.zip")}
+
+
+@pytest.mark.parametrize("tasks", [1, 2, 3])
+def test_a_run_that_stops_resumes_to_the_clean_results_and_state(week, tmp_path, tasks):
+    week(0, 1, "monday")
+    shutil.copytree(tmp_path / "state", tmp_path / "clean-state")
+    clean = week(1, 4, "clean", "clean-state")
+    with pytest.raises(KeyboardInterrupt):
+        week(1, 4, "cut", progress=StopsAfter(tasks), task_backtests=1, chunk_rows=300)
+    assert_incomplete(tmp_path / "cut", "interrupted")
+    assert_same_results(week(1, 4, "cut", chunk_rows=700), clean)
+    assert states(tmp_path / "state") == states(tmp_path / "clean-state")
+    assert len(states(tmp_path / "state")) == 2
+
+
+def test_a_run_of_several_days_gives_the_same_again_and_as_its_data_grows(week, tmp_path):
+    first = week(0, 3, "first")
+    assert_same_results(week(0, 3, "first"), first)
+    assert_same_results(week(0, 3, "again"), first)
+    grown = week(0, 4, "grown", reuse=tmp_path / "first")
+    assert grown.manifest["attempts"][0]["reused_backtests"] == len(first.metrics())
+    assert_same_results(week(0, 4, "grown again"), grown)
+    assert not grown.metrics().equals(week(0, 4, "from nothing", "empty").metrics())
+
+
+def test_a_replay_writes_no_state(week, tmp_path):
+    run = week(0, 2, "run")
+    shutil.rmtree(tmp_path / "state")
+    assert len(run.replay(variant=0).fills) == run.metrics().query("variant == 0").fills.sum() > 0
+    assert not (tmp_path / "state").exists()
