@@ -21,16 +21,17 @@ def _corpus(bench: Bench) -> list[nab.Series]:
 
 def _quality(bench: Bench) -> Iterator[Figure]:
     corpus = _corpus(bench)
-    scores = anomaly_score([series.values for series in corpus])
-    without = [AnomalyDetector(range_rule=False).update(series.values) for series in corpus]
-    # The rule alone gives a score of exactly 1.
+    run = partial(anomaly_score, [series.values for series in corpus])
+    scores, memory = run(), run(evidence="memory", range_rule=False)
+    # Only the rule gives a score of exactly 1, and it changes no other row's.
     outside = [(score == 1).astype(np.float64) for score in scores]
-    likelihoods = [found.likelihood for found in without]
     for name, values, target in (
         ("standard score", scores, 60),
-        ("without the range rule", [found.score for found in without], None),
+        ("without the range rule", run(range_rule=False), None),
+        ("the memory and the range rule", list(map(np.maximum, memory, outside)), None),
+        ("the memory alone", memory, None),
+        ("novelty alone", run(evidence="novelty", range_rule=False), None),
         ("the range rule alone", outside, None),
-        ("the likelihood alone", likelihoods, None),
     ):
         points, threshold = nab.standard_score(corpus, values)
         yield Figure(name, points, "of 100", at_least=target, note=f"threshold {threshold:.3f}")

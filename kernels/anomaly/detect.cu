@@ -5,15 +5,17 @@
 
 namespace htm {
 
-// The evidence at which the score reaches one half.
-constexpr f64 HALF_DEVIATIONS = 5;
-constexpr f64 HALF_NOVELTY = 0.1;
+// Either of these is an evidence of 1: an alarm, with a score of one half.
+constexpr f64 ALARM_DEVIATIONS = 5;
+constexpr f64 ALARM_NOVELTY = 0.2;
+constexpr f64 MOST_EVIDENCE_IN_GAP = 0.75;
 
 constexpr int OUTPUTS = 4;  // score, raw, likelihood, novelty
 
 // The state that lane 0 keeps up to date.
 struct Progress {
-  i64 learned;  // steps, which are also the clock of everything that ages
+  i64 learned;   // steps, which are also the clock of everything that ages
+  i64 gap_left;  // steps before the next alarm may come
   Scale scale;
   Likelihood likelihood;
   f64 outputs[OUTPUTS];
@@ -60,7 +62,7 @@ struct DetectArgs {
   const u8* resets;  // beside `values`, or null
   f64* outputs;
   f64 resolution;
-  i64 period, warmup, range_rule, learns;
+  i64 period, warmup, alarm_gap, heeds_memory, heeds_novelty, range_rule, learns;
   u64 seed;
 };
 
@@ -74,7 +76,15 @@ FB_FN void conclude(Progress& progress, u16* history, f64 value, u32 bursts, f64
   if (progress.learned >= args.warmup) {
     if ((progress.learned - args.warmup) % REFIT_EVERY == 0) likelihood.fit();
     const f64 deviations = likelihood.deviations();
-    const f64 evidence = fb::max(deviations / HALF_DEVIATIONS, novelty / HALF_NOVELTY);
+    const f64 of_memory = args.heeds_memory ? deviations / ALARM_DEVIATIONS : 0;
+    f64 evidence = fb::max(of_memory, args.heeds_novelty ? novelty / ALARM_NOVELTY : 0);
+    // One break keeps the mean of the recent raw scores high for many steps, and is one alarm.
+    if (progress.gap_left > 0) {
+      --progress.gap_left;
+      evidence = fb::min(evidence, MOST_EVIDENCE_IN_GAP);
+    } else if (evidence >= 1) {
+      progress.gap_left = args.alarm_gap - 1;
+    }
     const bool outside = args.range_rule && progress.scale.is_outside(value);
     score = outside ? 1 : evidence * evidence / (evidence * evidence + 1);
     log_likelihood = on_log_scale(normal_tail(deviations));

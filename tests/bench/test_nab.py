@@ -54,3 +54,8 @@ def test_the_default_settings_pass_htm_core(corpus):
     assert len(corpus) == 58
     scores = anomaly_score([s.values for s in corpus], [s.timestamps for s in corpus])
     assert nab.standard_score(corpus, scores)[0] > HTM_CORE
+
+
+def test_the_temporal_memory_passes_it_without_novelty(corpus):
+    scores = anomaly_score([series.values for series in corpus], evidence="memory")
+    assert nab.standard_score(corpus, scores)[0] > HTM_CORE

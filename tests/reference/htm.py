@@ -146,7 +146,7 @@ class Detector:
         self.settings = settings
         self.pooler, self.memory = Pooler(settings), Memory(settings)
         self.values, self.raws, self.history, self.active_at = [], [], [], {}
-        self.span = self.doublings = 0
+        self.span = self.doublings = self.next_alarm = 0
 
     def step(self, value, ts=0, learn=True):
         """The score, the raw score, the likelihood and the novelty."""
@@ -164,7 +164,12 @@ class Detector:
                 self.fit = max(np.mean(earlier), 0.03), math.sqrt(max(np.var(earlier), 0.0003))
             z = (recent - self.fit[0]) / self.fit[1]
             likelihood = -math.log10(max(math.erfc(z / math.sqrt(2)) / 2, 1e-10)) / 10
-            evidence = max(z / 5, novelty / 0.1) ** 2
+            kinds = {"memory": max(z / 5, 0), "novelty": novelty / 0.2}
+            evidence = kinds.get(s.evidence, max(kinds.values())) ** 2
+            if len(self.raws) < self.next_alarm:
+                evidence = min(evidence, 0.75**2)
+            elif evidence >= 1:
+                self.next_alarm = len(self.raws) + s.alarm_gap
             score = 1 if s.range_rule and self._is_outside(value) else evidence / (evidence + 1)
         if learn:
             self.history.append(recent)

@@ -18,6 +18,9 @@ from fbops.runtime import Array, Device, device_of, get_device
 from fbops.runtime.device import is_on_gpu
 
 _SHARE_OF_GPU_MEMORY = 0.3
+_COARSER_UNITS = {"s": 1, "ms": 10**3, "us": 10**6}
+_CENTURY_SECONDS = (946_684_800, 4_102_444_800)
+"""The years 2000 to 2100."""
 
 
 class AnomalyScores(NamedTuple):
@@ -110,6 +113,17 @@ class AnomalyDetector:
             detector._move(len(found.digests), get_device("cpu"), found.model)
         return detector
 
+    def __getstate__(self) -> tuple[Settings, list[NDArray[np.uint8]]]:
+        """For pickle and copy, which cannot take a loaded kernel."""
+        bank = self._bank
+        return self._settings, list(map(bank.model, range(bank.streams))) if bank else []
+
+    def __setstate__(self, state: tuple[Settings, list[NDArray[np.uint8]]]) -> None:
+        self._settings, models = state
+        self._bank = None
+        if models:
+            self._move(len(models), get_device("cpu"), models.__getitem__)
+
     def _move(
         self, streams: int, device: Device, model_of: Callable[[int], NDArray[np.uint8]] | None
     ) -> None:
@@ -174,4 +188,12 @@ def _nanoseconds(where: str, given: Any) -> NDArray[np.int64]:
         raise DataError(f"{where}: {str(error).partition('. ')[0]}") from None
     if (ts == NO_TIME).any():
         raise DataError(f"{where}: row {np.argmax(ts == NO_TIME)} has no time")
+    if written is None and len(ts):
+        first, last = _CENTURY_SECONDS
+        for unit, per_second in _COARSER_UNITS.items():
+            if first <= ts.min() // per_second <= ts.max() // per_second < last:
+                raise DataError(
+                    f"{where}: integers are nanoseconds since 1970, and {ts[0]} looks like another "
+                    f'unit; give pandas.to_datetime(timestamps, unit="{unit}")'
+                )
     return ts

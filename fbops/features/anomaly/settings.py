@@ -1,7 +1,7 @@
 """What a detector can be told, as arguments or as keys of its `[features]` entry."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationError, model_validator
 
@@ -27,6 +27,9 @@ class Settings(Section):
     period: Duration | None = None
     """Encode each step's place in a cycle of this length as well."""
     warmup: int = Field(150, ge=2, le=2**31)
+    evidence: Literal["both", "memory", "novelty"] = "both"
+    alarm_gap: int = Field(30, ge=1, le=2**31)
+    """The least steps from one alarm to the next, besides those of the range rule."""
     range_rule: bool = True
     seed: int = Field(0, ge=0, lt=2**63)
 
@@ -35,10 +38,10 @@ class Settings(Section):
     cells: int = Field(32, ge=1, le=32)
     active_columns: _Count = 40
     segments: int = Field(4, ge=1, le=128)
-    synapses: _Count = 20
+    synapses: _Count = 32
 
-    activation: _Count = 15
-    matching: _Count = 13
+    activation: _Count = 9
+    matching: _Count = 7
     new_synapses: _Count = 20
     connected: _Permanence = 0.5
     initial: _Permanence = 0.21

@@ -10,10 +10,19 @@ from tests.reference import htm
 from tests.support.anomaly import SMALL, assert_same_scores, joined, noisy_cycle
 from tests.support.kernels import assert_compiles_for_gpu
 
-HOUR = 3600 * 10**9
+HOUR = np.timedelta64(3600 * 10**9, "ns")
+EPOCH = np.datetime64(0, "ns")
 VARIANTS = {
     "plain": {},
-    "punished": {"punishment": 0.08, "seed": 7, "initial": 0.45, "range_rule": False},
+    "memory": {"evidence": "memory"},
+    "novelty": {"evidence": "novelty"},
+    "punished": {
+        "punishment": 0.08,
+        "seed": 7,
+        "initial": 0.45,
+        "range_rule": False,
+        "alarm_gap": 3,
+    },
     "timed": {"period": "1d", "resolution": 0.3, "increment": 0.3, "decrement": 0.25},
     "wide": {"cells": 16, "segments": 1, "synapses": 8, "active_columns": 24, "matching": 4},
 }
@@ -27,7 +36,7 @@ def saved_model(detector):
 @pytest.mark.parametrize("variant", VARIANTS.values(), ids=VARIANTS)
 def test_it_equals_a_model_that_scans_every_synapse(variant):
     values = noisy_cycle(900)
-    ts, resets = (np.arange(900) - 100) * HOUR, np.arange(900) % 97 == 0
+    ts, resets = EPOCH + (np.arange(900) - 100) * HOUR, np.arange(900) % 97 == 0
     detector, model = AnomalyDetector(**SMALL | variant), htm.Detector(Settings(**SMALL | variant))
     pieces, expected = [], []
     for rows, learn in ((np.r_[:600], True), (np.r_[600:700], False), (np.r_[700:900], True)):
@@ -35,7 +44,7 @@ def test_it_equals_a_model_that_scans_every_synapse(variant):
         for row in rows:
             if resets[row]:
                 model.memory.reset()
-            expected.append(model.step(values[row], int(ts[row]), learn))
+            expected.append(model.step(values[row], ts[row].item(), learn))
     found, (score, raw, likelihood, novelty) = joined(pieces), np.transpose(expected)
 
     assert model.memory.evictions > 100 and 0.05 < raw.mean() < 0.95
@@ -51,11 +60,11 @@ def test_it_equals_a_model_that_scans_every_synapse(variant):
 
 def test_the_fit_and_the_novelty_forget_what_is_older_than_their_history():
     values = np.concatenate([[50.0], noisy_cycle(12_100), [50.0]])
-    found = AnomalyDetector(**SMALL).update(values)
+    found = AnomalyDetector(**SMALL, alarm_gap=1).update(values)
     recent = np.convolve(found.raw, np.ones(10) / 10)[: len(values)]
     earlier = recent[12_020 - 8640 : 12_020]
     z = (recent[12_020:] - earlier.mean()) / earlier.std()
-    evidence = np.maximum(z / 5, found.novelty[12_020:] / 0.1) ** 2
+    evidence = np.maximum(z / 5, found.novelty[12_020:] / 0.2) ** 2
     np.testing.assert_allclose(found.score[12_020:], evidence / (evidence + 1), rtol=1e-9)
     assert found.novelty.max() <= 1
 
@@ -118,6 +127,16 @@ def test_familiar_values_in_a_new_order_raise_the_score():
     assert found.novelty[2000:2020].max() < 0.05
 
 
+def test_alarms_come_a_gap_apart_while_the_evidence_lasts():
+    values = np.resize(np.arange(20.0), 2100)
+    values[2000:] = np.random.default_rng(0).integers(0, 20, 100)
+    every, spaced = (AnomalyDetector(alarm_gap=gap).update(values) for gap in (1, 8))
+    first = 1000 + np.argmax(every.score[1000:] >= 0.5)
+    assert (every.score[first : first + 17] >= 0.5).all()
+    assert np.flatnonzero(spaced.score[first : first + 17] >= 0.5).tolist() == [0, 8, 16]
+    np.testing.assert_array_equal(spaced[1:], every[1:])
+
+
 def test_a_new_value_within_the_range_raises_the_score():
     scores = anomaly_score([0, 10] * 200 + [5])
     assert scores[-2] < 0.01 and 0.9 < scores[-1] < 1
@@ -136,9 +155,9 @@ def test_with_a_period_a_familiar_value_at_the_wrong_hour_raises_the_score():
     late_start = np.repeat(np.random.default_rng(0).integers(0, 9, 40), 24)
     values = np.where(hours % 24 < late_start, np.nan, 10.0 * (hours % 24 == 12))
     values[-3] = 10
-    timed = anomaly_score(values, hours * HOUR, period="1d", resolution=0.1)
+    timed = anomaly_score(values, EPOCH + hours * HOUR, period="1d", resolution=0.1)
     assert timed[-3] > 0.5 > timed[-240:-3].max()
-    assert anomaly_score(values, hours * HOUR, resolution=0.1)[-3] < 0.5
+    assert anomaly_score(values, EPOCH + hours * HOUR, resolution=0.1)[-3] < 0.5
 
 
 def test_the_units_of_the_values_do_not_matter():
@@ -158,7 +177,7 @@ def test_the_past_stays_the_same_when_the_future_is_cut_off_or_changed():
 
 
 def test_without_learning_the_model_stays_as_it_is():
-    detector = AnomalyDetector(**SMALL, punishment=0.01)
+    detector = AnomalyDetector(**SMALL, punishment=0.01, alarm_gap=1)
     detector.update(noisy_cycle(300))
     before = saved_model(detector).copy()
     first = detector.update(noisy_cycle(200, 1) * 3, learn=False, reset=np.arange(200) == 0)
@@ -188,7 +207,7 @@ def test_the_gpu_gives_the_same_bits(gpu, settings):
     values = np.transpose([noisy_cycle(1200, seed) for seed in range(3)])
     values[:, 2] = np.random.default_rng(0).normal(size=1200)
     values[::50, 0] = np.nan
-    ts, resets = np.arange(1200) * HOUR, np.arange(1200) % 97 == 0
+    ts, resets = EPOCH + np.arange(1200) * HOUR, np.arange(1200) % 97 == 0
     on_cpu, on_gpu = AnomalyDetector(**settings), AnomalyDetector(**settings)
     for rows, learn in ((np.s_[:900], True), (np.s_[900:1000], False), (np.s_[1000:], True)):
         options = {"learn": learn, "reset": resets[rows]}

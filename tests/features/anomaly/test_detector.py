@@ -1,7 +1,9 @@
 """What goes into the detector, what comes out, and carrying on from a file."""
 
+import copy
 import hashlib
 import json
+import pickle
 import zipfile
 
 import numpy as np
@@ -87,6 +89,9 @@ def test_extreme_and_constant_values_score_from_0_to_1(resolution):
         ({"timestamps": 5}, DataError, "timestamps must be a series"),
         ({"timestamps": [1.5, 2, 3], "period": "1d"}, DataError, "not floats"),
         ({"timestamps": ["2024-01-01", None, None], "period": "1d"}, DataError, "row 1 has no"),
+        ({"timestamps": [1_700_000_000] * 3, "period": "1d"}, DataError, 'unit="s"'),
+        ({"timestamps": TIMES[:3].as_unit("us").asi8, "period": "1d"}, DataError, 'unit="us"'),
+        ({"evidence": "all"}, SpecError, "evidence: must be 'both', 'memory' or 'novelty'"),
         ({"timestamps": ["noon"] * 3, "period": "1d"}, DataError, "timestamps: .*noon"),
     ],
 )
@@ -130,6 +135,15 @@ def test_a_saved_detector_carries_on_bit_for_bit(device, tmp_path, settings):
     assert AnomalyDetector(**detector.settings).settings == AnomalyDetector(**settings).settings
 
 
+@pytest.mark.parametrize(
+    "clone", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+)
+def test_a_copy_carries_on_by_itself(clone):
+    detector = clone(AnomalyDetector(**SMALL))
+    detector.update(VALUES[:200])
+    assert_same_scores(clone(detector).update(VALUES[200:]), detector.update(VALUES[200:]))
+
+
 @pytest.fixture
 def saved(tmp_path):
     detector = AnomalyDetector(**SMALL)
@@ -141,7 +155,7 @@ def saved(tmp_path):
 def test_the_saved_format_does_not_drift(saved):
     """If this fails, raise the format's number, and keep reading the earlier one."""
     model = AnomalyDetector.load(saved)._bank.model(0)
-    assert hashlib.sha256(model).hexdigest()[:16] == "4383e9a306bb970c"
+    assert hashlib.sha256(model).hexdigest()[:16] == "bc9b3a5656f6ed7f"
 
 
 @pytest.mark.parametrize(
