@@ -204,6 +204,7 @@ def test_a_compile_error_on_the_gpu_names_the_users_line():
     [
         ("void f() {}", {}, "found no kernel"),
         ("", {}, "found no kernel"),
+        ("__global__ void f(const double* x, double* out);", {}, "found no kernel"),
         (CUDA_MEAN + RUNNING, {}, "holds the kernels mean, smooth; give the name of one"),
         (CUDA_MEAN, {"name": "maen"}, "has no kernel 'maen'; did you mean 'mean'"),
         ("\n#include <math.h>" + CUDA_MEAN, {}, "line 2: a kernel includes no headers"),

@@ -38,6 +38,7 @@ class FilterCall:
         self._modes = dict(zip(self.axes, modes, strict=True))
         if causal and self._modes.get(0, "constant") != "constant":
             self._modes[0] = "nearest"  # The others would fill the past from later rows.
+        cval = cval.tolist() if hasattr(cval, "tolist") else cval
         if not isinstance(cval, Real):
             raise self.error(f"cval must be a number, not {cval!r}")
         self._constant = float(cval)
@@ -154,6 +155,8 @@ class FilterCall:
         if isinstance(output, self.device.xp.ndarray):
             if output.shape != self._shape:
                 raise self.error(f"output has the shape {output.shape}, and input {self._shape}")
+            if isinstance(output, np.ndarray) and not output.flags.writeable:
+                raise self.error("output is read-only")
             output = output.dtype
         with suppress(TypeError):
             for kind in (np.float32, np.float64):

@@ -110,7 +110,7 @@ def kernel(
     if not isinstance(source, str | os.PathLike):
         raise SpecError(f"kernel: source is text or a path, not {type(source).__name__}")
     file = None
-    if not isinstance(source, str) or (source.strip() and not {"{", "\n"} & set(source)):
+    if not isinstance(source, str) or (source.strip() and not {"{", ";", "\n"} & set(source)):
         file = os.fspath(source)
         source = read_source_file(filesystem.absolute(file))
     given = {"lookback": lookback, "state": state, "block": block, "shared_bytes": shared_bytes}

@@ -52,13 +52,46 @@ def random_image(shape, dtype=np.float64, seed=1):
     return np.random.default_rng(seed).normal(size=shape).astype(dtype)
 
 
-def assert_agrees(name, found, expected):
+def convolutions(name, image, given):
+    """A linear filter's passes, each as arguments of `ndimage.convolve`."""
+    if name == "convolve":
+        return [given]
+    axes = given.get("axes", range(image.ndim))
+    defaults = {"sigma": 0, "order": 0, "radius": None, "mode": "reflect"}
+    each = (np.broadcast_to(given.get(key, x), len(axes)).tolist() for key, x in defaults.items())
+    impulse, passes = 1.0 * (np.arange(-99, 100) == 0), []
+    for axis, sigma, order, radius, mode in zip(axes, *each, strict=True):
+        if sigma:
+            reach = {"radius": radius, "truncate": given.get("truncate", 4)}
+            weights = np.trim_zeros(ndimage.gaussian_filter1d(impulse, sigma, 0, order, **reach))
+            passes.append({**given, "weights": weights, "axes": (axis,), "mode": mode})
+    return passes
+
+
+def assert_equal_to_rounding(found, expected, image, passes):
+    """At each pixel, relative to the same filter of absolute values, in which nothing cancels.
+
+    A pass sums in float64, where the errors of n terms add up like a random walk, and is then
+    rounded once to the image's type.
+    """
+    magnitude, relative = np.abs(image, dtype=np.float64), 0
+    for given in passes:
+        weights = np.abs(given["weights"], dtype=np.float64)
+        placed = {key: given[key] for key in ("mode", "origin", "axes") if key in given}
+        magnitude = ndimage.convolve(magnitude, weights, cval=abs(given.get("cval", 0)), **placed)
+        relative += np.sqrt(weights.size) * np.finfo(np.float64).eps + np.finfo(image.dtype).eps
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    excess = np.abs(found.astype(np.float64) - expected) - relative * magnitude
+    assert (excess <= 0).all(), excess.max()
+
+
+def assert_agrees(name, image, given):
+    found, expected = (getattr(home, name)(image, **given) for home in (features, ndimage))
+    assert not np.shares_memory(found, image)
     if name in ("median_filter", "grey_erosion"):
         np.testing.assert_array_equal(found, expected, strict=True)
     else:
-        # Sums in another order differ by the rounding of their terms, even where those cancel.
-        rounding = 8 * np.finfo(expected.dtype).eps * np.abs(expected).max(initial=1)
-        np.testing.assert_allclose(found, expected, rtol=0, atol=rounding, strict=True)
+        assert_equal_to_rounding(found, expected, image, convolutions(name, image, given))
 
 
 @each_call
@@ -67,9 +100,15 @@ def test_agrees_with_scipy_in_every_mode_and_on_images_smaller_than_the_kernel(
     name, arguments, dtype
 ):
     for shape, mode in product(SHAPES, MODES):
-        image, given = random_image(shape, dtype), {**arguments, "mode": mode, "cval": -0.3}
-        expected = getattr(ndimage, name)(image, **given)
-        assert_agrees(name, getattr(features, name)(image, **given), expected)
+        assert_agrees(name, random_image(shape, dtype), {**arguments, "mode": mode, "cval": -0.3})
+
+
+@each_call
+@each_dtype
+def test_small_pixels_stay_accurate_beside_huge_ones(name, arguments, dtype):
+    image = random_image((40, 160), dtype)
+    image[:5, :5] *= 1e12
+    assert_agrees(name, image, arguments)
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -105,6 +144,7 @@ def test_the_median_of_any_count_with_ties_and_infinities(count):
         ("convolve", (9, 8), {"weights": [1, 2, 4], "axes": 0}),
         ("convolve", (9, 8), {"weights": LOPSIDED, "origin": (-1, 1)}),
         ("convolve", (9, 8), {"weights": np.zeros((2, 2))}),
+        ("convolve", 9, {"weights": [1, 2], "mode": "constant", "cval": np.array(2.0)}),
         ("median_filter", 30, {"size": 4, "origin": -2, "mode": "grid-mirror"}),
         ("median_filter", (4, 0), {"size": 3}),
         ("grey_erosion", 30, {"size": 20}),
@@ -113,10 +153,14 @@ def test_the_median_of_any_count_with_ties_and_infinities(count):
     ],
 )
 def test_series_axes_origins_and_a_mode_for_each_axis(name, shape, arguments):
-    image = random_image(shape)
-    found = getattr(features, name)(image, **arguments)
-    assert_agrees(name, found, getattr(ndimage, name)(image, **arguments))
-    assert not np.shares_memory(found, image)
+    assert_agrees(name, random_image(shape), arguments)
+
+
+def test_a_kernels_dimensions_follow_the_order_of_axes():
+    image = random_image((9, 8))
+    found = features.median_filter(image, footprint=LOPSIDED, origin=(0, 1), axes=(1, 0))
+    expected = ndimage.median_filter(image, footprint=LOPSIDED.T, origin=(1, 0))
+    np.testing.assert_array_equal(found, expected)
 
 
 @each_call
@@ -135,15 +179,16 @@ def test_causal_forms_are_scipys_with_the_kernel_moved_back():
         for name in ("median_filter", "grey_erosion"):
             expected = getattr(ndimage, name)(image, (5, 3), origin=(2, 0), mode=mode)
             found = getattr(features, name)(image, (5, 3), mode=mode, causal=True)
-            assert_agrees(name, found, expected)
-        expected = ndimage.convolve(image, weights, origin=(-2, 0), mode=mode)
-        assert_agrees(
-            "convolve", features.convolve(image, weights, mode=mode, causal=True), expected
-        )
+            np.testing.assert_array_equal(found, expected, strict=True)
+        moved = {"weights": weights, "origin": (-2, 0), "mode": mode}
+        found = features.convolve(image, weights, mode=mode, causal=True)
+        assert_equal_to_rounding(found, ndimage.convolve(image, **moved), image, [moved])
     half = np.exp(-0.5 * (np.arange(9) / 2) ** 2)
-    past = ndimage.convolve1d(image, half / half.sum(), 0, mode="nearest", origin=-4)
+    in_time = {"weights": half[:, None] / half.sum(), "mode": "nearest", "origin": (-4, 0)}
+    expected = ndimage.gaussian_filter1d(ndimage.convolve(image, **in_time), 1)
+    passes = [in_time, *convolutions("gaussian_filter", image, {"sigma": (0, 1)})]
     found = features.gaussian_filter(image, (2, 1), causal=True)
-    assert_agrees("gaussian_filter", found, ndimage.gaussian_filter1d(past, 1))
+    assert_equal_to_rounding(found, expected, image, passes)
 
 
 @pytest.mark.parametrize(
@@ -193,6 +238,7 @@ def test_answers_in_the_form_it_was_given():
         ("gaussian_filter", {"sigma": 1, "axes": (0, -2)}, "must be distinct"),
         ("gaussian_filter", {"sigma": 1, "output": np.int32}, "must be float32 or float64"),
         ("gaussian_filter", {"sigma": 1, "output": np.empty((2, 2))}, "output has the shape"),
+        ("gaussian_filter", {"sigma": 1, "output": np.broadcast_to(0.0, (4, 4))}, "read-only"),
         ("convolve", {"weights": [1, 2]}, "it needs 2 dimensions"),
         ("convolve", {"weights": np.ones((3, 3)), "origin": 2}, "it goes from -1 to 1"),
         ("median_filter", {}, "give size or footprint"),
