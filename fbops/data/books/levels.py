@@ -14,6 +14,8 @@ from fbops.data.table import Table
 MAX_PRICE = 9e9
 _EXACT_BELOW = 2.0**20
 """Up to here a float64 times 1e9 rounds to the integer that its decimal digits spell."""
+_UNDEFINED = (float(NO_PRICE), NO_PRICE / PRICE_SCALE)
+"""Databento's undefined price, left as it is or scaled with the others."""
 AGGRESSOR = {
     "buy": 1, "sell": -1, "B": 1, "S": -1, "A": -1, "N": 0, "1": 1, "+1": 1, "-1": -1, "0": 0,
     "1.0": 1, "-1.0": -1, "0.0": 0, "unknown": 0, "none": 0, "": 0,
@@ -43,7 +45,8 @@ def book_rows(columns: Mapping[str, Any], depth: int) -> Rows:
 def quoted_prices(table: Table, name: str) -> NDArray[np.int64]:
     """From prices as quoted to units of 1e-9, with `NO_PRICE` for a missing one."""
     quoted = table.numbers(name, optional=True)
-    missing, size = np.isnan(quoted), np.abs(quoted)
+    missing = np.isnan(quoted) | np.isin(quoted, _UNDEFINED)
+    size = np.where(missing, 0, np.abs(quoted))
     table.refuse_any(size > MAX_PRICE, name, f"is beyond the largest price, {MAX_PRICE:,.0f}")
     prices: NDArray[np.int64] = np.rint(np.where(missing, 0, quoted) * PRICE_SCALE).astype(np.int64)
     if (large := size >= _EXACT_BELOW).any():

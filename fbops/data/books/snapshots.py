@@ -84,7 +84,9 @@ def _column_map(options: Data) -> dict[str, str]:
 class _Reader:
     def __init__(self, file: TableFile, options: Data) -> None:
         self._options, self._is_databento = options, is_databento(file)
-        optional = (*_MAPPABLE, *(_VENDOR_FIELDS if self._is_databento else ()))
+        # Cut down to a few of Databento's columns, a table still gives every add and cancel a size.
+        self._has_actions = self._is_databento or (file.has("action") and not is_mapped(options))
+        optional = (*_MAPPABLE, *(_VENDOR_FIELDS if self._has_actions else ()))
         self.names = {name: name for name in optional if file.has(name)}
         """The table's name for each column that is read."""
         self.names |= {name: file.find(own) for name, own in _column_map(options).items()}
@@ -131,7 +133,7 @@ class _Reader:
         names, options = self.names, self._options
         if self._day_first is None:
             self._day_first = date_order(table.column(names["ts_recv"]))
-        unit = options.time_unit or ("ns" if self._is_databento else None)
+        unit = options.time_unit or ("ns" if self._has_actions else None)
         ts = table.times(names["ts_recv"], options.tz or "UTC", unit, day_first=self._day_first)
         columns: dict[str, NDArray[Any]] = {"ts_recv": ts}
         if self._in_nanos is None:
@@ -157,7 +159,7 @@ class _Reader:
         names = [self.names[name] for name in self._prices[:3]]
         values = np.abs(np.concatenate([table.numbers(name, optional=True) for name in names]))
         if (values >= NO_PRICE).any():
-            return True
+            return not (values % 1 > 0).any()
         if len(values := values[values > 0]) == 0:
             return None
         # No price on Databento's venues reaches the first bound; the second is 1.0 in a dataset.

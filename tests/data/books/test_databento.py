@@ -115,6 +115,24 @@ def test_a_clock_that_steps_back_is_refused_or_clamped(tmp_path, encoding, place
     assert clock.tolist() == np.maximum.accumulate(rows["ts_recv"]).tolist()
 
 
+def test_a_table_cut_down_to_the_columns_that_matter_prints_only_its_trades(tmp_path):
+    content = (
+        b"ts_recv,action,side,price,size,bid_px_00,ask_px_00,bid_sz_00,ask_sz_00\n"
+        b"0,A,B,99.75,5,99.75,100,5,7\n100,T,A,99.75,2,99.75,100,5,7\n"
+        b"101,C,B,99.75,2,99.75,100,3,7\n"
+    )
+    rows = stored(ingested(tmp_path, content))
+    assert rows["ts_recv"].tolist() == [0, 100, 101]
+    assert rows["size"].tolist() == [0, 2, 0]
+
+
+@pytest.mark.parametrize("undefined", [NO_PRICE, "9223372036.854775807", NO_PRICE * 1e-9])
+def test_the_undefined_price_may_stand_among_quoted_ones(tmp_path, undefined):
+    content = f"ts_recv,bid_px_00,ask_px_00,bid_sz_00,ask_sz_00\n0,99.75,{undefined},5,0\n"
+    rows = stored(ingested(tmp_path, content.encode()))
+    assert (rows["bid_px_00"][0], rows["ask_px_00"][0]) == (99_750_000_000, NO_PRICE)
+
+
 def test_only_the_clock_within_a_book_matters(tmp_path):
     rows = records(40, step=1)
     both = np.concatenate([rows, rows])
