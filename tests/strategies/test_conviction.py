@@ -120,6 +120,15 @@ def test_only_the_horizons_that_agreed_get_the_trade():
     assert state.kelly[0] == pytest.approx((0.4 - 0.6 / 3) * 5 / 15)
 
 
+def test_a_trade_left_before_its_entry_is_heard_of_is_on_the_record():
+    flipping = market(1, 4000).signals().to_pandas()[["known_at"]]
+    flipping["a"] = np.random.default_rng(0).choice([0.02, 0.98], len(flipping))
+    slow = {"signals": flipping, "scenarios": {"latency": "2s"}}
+    tables = on_market("conviction", {"horizons": ["a"]}, {}, **slow).tables()
+    closed, recorded = (tables[name]["trades"][0].as_py() for name in ("metrics", "kelly"))
+    assert closed >= recorded >= closed - 1 > 20
+
+
 def test_diagnostics_count_what_happened():
     desk = toy(options={"diagnostics": True}, max_lots=1)
     for p in [0.95] * 120 + [math.nan, 0.5, 0.95] + [0.05] * 12 + [0.95]:

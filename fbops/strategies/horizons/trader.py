@@ -98,6 +98,8 @@ def trade(
     convinced = abs(conviction) > threshold
     if state.side != 0:
         if state.leaving or _must_leave(ctx, model, conviction, exits):
+            # The entry may be in flight, and be heard of together with this exit.
+            state.most_lots = max(state.most_lots, abs(ctx.position + ctx.in_flight))
             state.leaving = state.side
             ctx.target(0)
             return
