@@ -86,20 +86,31 @@ def sweep_values(where: str, given: Any, knob: Knob) -> tuple[Any, ...]:
 
 
 def sweep_axes(
-    table: str, given: Mapping[str, Any], knobs: Iterable[Knob], role: Role
+    table: str,
+    given: Mapping[str, Any],
+    knobs: Iterable[Knob],
+    role: Role,
+    homes: Mapping[str, str] | None = None,
 ) -> list[Axis]:
-    """An axis for every knob, from the table of the spec that is called `table`."""
+    """An axis for every knob, from the table of the spec that is called `table`.
+
+    `homes` gives the table of each key that a user might put in this one by mistake.
+    """
     by_name = {knob.name: knob for knob in knobs}
     for name, value in given.items():
         if name not in by_name:
             where = f"{value.file}, column " if isinstance(value, TableColumn) else f"{table}."
-            raise SpecError(f"{where}{name}: unknown key; {suggest(name, by_name)}")
+            home = (homes or {}).get(name)
+            hint = f"it belongs in [{home}]" if home else suggest(name, by_name)
+            raise SpecError(f"{where}{name}: unknown key; {hint}")
     return [_axis(f"{table}.{name}", given, knob, role) for name, knob in by_name.items()]
 
 
-def param_axes(spec: "Spec", knobs: Iterable[Knob]) -> list[Axis]:
+def param_axes(
+    spec: "Spec", knobs: Iterable[Knob], homes: Mapping[str, str] | None = None
+) -> list[Axis]:
     """The axes of `[params]` and of the columns of `params_file`."""
-    return sweep_axes("params", spec.params, knobs, "param")
+    return sweep_axes("params", spec.params, knobs, "param", homes)
 
 
 def spell(value: Any, kind: KnobKind) -> Any:

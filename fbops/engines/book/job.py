@@ -21,7 +21,7 @@ from fbops.engines.book.layout import MESSAGE, OUTCOME, REPORT_BYTES, ROW_BYTES,
 from fbops.engines.book.sweep import FIRST_CAPACITY, Records, Sweep, run_sweep, sample_span
 from fbops.engines.book.tape import depth_of, scaled_tick
 from fbops.engines.metrics import metrics_table, shared_metrics, tail_capacity
-from fbops.errors import DataError, SpecError
+from fbops.errors import SpecError
 from fbops.features.plan import Bound, FeaturePlan
 from fbops.runtime import Device
 from fbops.spec.base import parse_duration
@@ -57,7 +57,8 @@ def prepare(spec: Spec, stored: Mapping[str, bytes] | None = None) -> "BookJob":
         )
     limits = scenarios.risk_axes(spec)
     assumed = scenarios.scenario_axes(features.other_scenarios(spec.scenarios))
-    params = param_axes(spec, features.with_params(program.knobs if program else ()))
+    knobs = features.with_params(program.knobs if program else ())
+    params = param_axes(spec, knobs, scenarios.HOMES)
     job = BookJob(
         spec=spec,
         axes=(*params, *limits, *features.axes, *assumed),
@@ -112,12 +113,8 @@ class BookJob(Job):
         windows = super().windows(parts)
         for symbol in {window.symbol for window in windows}:
             scaled_tick(self.spec.instrument_for(symbol), symbol)
-        if self.orders and not sum(map(len, self._scripts(windows))):
-            first, last = min(w.start for w in windows), max(w.end for w in windows)
-            raise DataError(
-                f"{self.orders.source}: no order is for a symbol and a time that the data has "
-                f"({np.datetime64(first, 'ns')}Z to {np.datetime64(last, 'ns')}Z)"
-            )
+        if self.orders:
+            self.orders.check(windows, self.spec)
         return windows
 
     def side_input_digest(self, window: Window) -> str:

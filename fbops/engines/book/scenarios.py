@@ -34,12 +34,18 @@ _RISK = (
 )
 _MAX_GAP = Knob("max_gap", "duration", None, minimum=1)
 
+HOMES = {
+    **{knob.name: "scenarios" for knob in _SCENARIOS},
+    **{knob.name: "risk" for knob in _RISK},
+    _MAX_GAP.name: "windows",
+}
+"""The table of the spec that each is given in."""
 WATCHED_LIMITS = frozenset(("position_limit", "loss_limit", "max_holding", "max_gap"))
 """Those that the replay kernel checks. The price range is applied to the tape."""
 
 
 def scenario_axes(given: Mapping[str, Any]) -> list[Axis]:
-    axes = sweep_axes("scenarios", given, _SCENARIOS, "scenario")
+    axes = sweep_axes("scenarios", given, _SCENARIOS, "scenario", HOMES)
     queue_powers(axes)
     return axes
 

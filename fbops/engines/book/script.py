@@ -81,7 +81,7 @@ class Script:
                 f"{self.source}: no order is for a symbol and a time that the data has "
                 f"({iso(first)} to {iso(last)})"
             )
-        if len(unsent):
+        if len(unsent) and self.source != STORED_AS:  # A replay need not say it again.
             _LOG.warning(
                 f"{self.source}: {len(unsent):,} of {len(places):,} orders and cancels are for no "
                 f"window's symbol and time, and are not sent; the first is on {self.unit} "

@@ -197,6 +197,8 @@ def test_levels_out_of_order_are_refused():
         ({"scenarios": {"latency": 5}}, "scenarios.latency: .* has no unit"),
         ({"risk": {"loss_limit": -5}}, "risk.loss_limit: .* above zero"),
         ({"risk": {"min_price": 5, "max_price": 4}}, "risk.min_price"),
+        ({"params": {"latency": "1ms"}}, r"params.latency: .* belongs in \[scenarios\]"),
+        ({"scenarios": {"loss_limit": 5}}, r"scenarios.loss_limit: .* belongs in \[risk\]"),
         ({"params": {"signal": "alpha"}}, "params.signal"),
         ({"strategy": "script"}, "data.orders: missing"),
         ({"data": {"orders": pd.DataFrame()}}, 'only strategy = "script"'),

@@ -1,0 +1,53 @@
+"""Order logs as people type them, from files to a replay."""
+
+import pytest
+
+import fbops
+
+MIDNIGHT = 1_704_153_600 * 10**9
+BOOK = """ts_recv,symbol,bid_px_00,ask_px_00,bid_sz_00,ask_sz_00
+2024-01-02T00:00:00Z,X,99,100,5,5
+2024-01-02T00:00:09Z,X,99,100,5,5
+"""
+
+
+def run_log(folder, *times, **data):
+    lines = [f"{ts},{number},new,buy,market,1\n" for number, ts in enumerate(times)]
+    (folder / "orders.csv").write_text("ts,id,action,side,type,size\n" + "".join(lines))
+    (folder / "book.csv").write_text(BOOK)
+    spec = {
+        "strategy": "script",
+        "data": {"paths": [folder / "book.csv"], "orders": folder / "orders.csv", **data},
+        "instrument": {"tick": 1},
+        "windows": {"at_close": "mark"},
+        "scenarios": {"latency": "0ns"},
+    }
+    return fbops.run(spec, folder / "run", progress=False)
+
+
+def fill_seconds(run):
+    return [(ts.value - MIDNIGHT) / 1e9 for ts in run.replay(0).fills.ts]
+
+
+def test_a_log_with_no_orders_trades_nothing(tmp_path):
+    run = run_log(tmp_path)
+    assert run.metrics()[["rows", "orders", "pnl"]].to_numpy().tolist() == [[2, 0, 0]]
+    assert fill_seconds(run) == []
+
+
+def test_times_may_mix_nanoseconds_and_dates_in_the_zone_of_the_data(tmp_path):
+    run = run_log(tmp_path, "2024-01-01 19:00:02", MIDNIGHT + 10**9, tz="America/New_York")
+    assert fill_seconds(run) == [1, 2]
+
+
+def test_orders_outside_every_window_are_counted(tmp_path, caplog):
+    run = run_log(tmp_path, MIDNIGHT + 10**9, MIDNIGHT - 1, MIDNIGHT + 10**15)
+    assert "orders.csv: 2 of 3 orders and cancels are for no window" in caplog.text
+    assert "the first is on line 3" in caplog.text
+    assert fill_seconds(run) == [1]
+    assert len(caplog.records) == 1
+
+
+def test_a_log_in_seconds_is_refused(tmp_path):
+    with pytest.raises(fbops.DataError, match="no order is for a symbol and a time"):
+        run_log(tmp_path, MIDNIGHT // 10**9)
