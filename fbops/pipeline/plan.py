@@ -1,5 +1,6 @@
 """What a run will compute: its job, its variants and its windows."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -12,10 +13,12 @@ from fbops.engines.base import Job, prepare
 from fbops.errors import SpecError
 from fbops.pipeline.variants import make_variants, with_params_file
 from fbops.results.manifest import as_json, checksum, describe, digest_of
+from fbops.spec.instrument import idle_override
 from fbops.spec.model import Spec
 
 MAX_BACKTESTS = 1_000_000_000
 
+_LOG = logging.getLogger("fbops")
 _TIME = pa.timestamp("ns", "UTC")
 
 
@@ -101,6 +104,8 @@ def make_plan(
     windows = in_run_order(job.windows(parts))
     for last in {(w.symbol, w.venue): place for place, w in enumerate(windows)}.values():
         windows[last] = replace(windows[last], ends_run=True)
+    if warning := idle_override({window.symbol for window in windows}, spec.instruments):
+        _LOG.warning(warning)
     plan = Plan(spec, job, variants, parts, windows, data_notes)
     if plan.backtests > MAX_BACKTESTS:
         raise SpecError(

@@ -1,6 +1,6 @@
 """`[instrument]`, and the `[instruments.<symbol or pattern>]` tables that override it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from typing import Annotated
 
@@ -27,6 +27,19 @@ class Instrument(Section):
     """The size step, in the data's units."""
     capital: _Positive = 100_000.0
     days_per_year: _Positive = 252.0
+
+
+def idle_override(symbols: Collection[str], names: Collection[str]) -> str | None:
+    """A warning, if a table matches no symbol while a symbol has no table: likely a slip."""
+    pairs = [(s, n) for s in symbols for n in names if n == s or fnmatchcase(s, n)]
+    bare = sorted(set(symbols) - {symbol for symbol, _ in pairs})
+    idle = sorted(set(names) - {name for _, name in pairs})
+    if not (bare and idle):
+        return None
+    return (
+        f"instruments.{idle[0]}: it matches no symbol, and {bare[0]} runs with [instrument] "
+        'alone; name a whole symbol, or a pattern such as "NQ*"'
+    )
 
 
 def instrument_for(
