@@ -75,7 +75,8 @@ def strategy(
 
     Args:
         state: What `ctx.state` holds at the start of a window: numbers, and lists of them.
-        orders: How many orders may be open at once, besides those of `ctx.quote` and `ctx.target`.
+        orders: How many limit, post-only and stop orders may be open on a side, besides that of
+            `ctx.quote`. One always may.
         choices: The names that a `str` param can take. Any other `str` param names a feature.
         datasets: Result datasets to make from the final state, as `{dataset: {column: source}}`.
             A source is a name in the state, or a list of labels.

@@ -140,7 +140,7 @@ class _Stepper:
 
 
 def _word(method: str, name: str, value: Any, domain: Domain) -> int:
-    if not isinstance(value, Integral) or (
+    if not isinstance(value, Integral | np.bool_) or (
         not isinstance(domain, type) and int(value) not in domain
     ):
         raise ValueError(f"ctx.{method}: {name} cannot be {value!r}")

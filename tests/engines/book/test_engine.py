@@ -110,6 +110,21 @@ def test_stepping_raises_what_the_strategy_does():
         Backtests(spec, columns_of(STILL)).replay(step=True)
 
 
+LIMITS = np.array([0.5, 8.5])
+
+
+@fbops.strategy
+def above_a_limit(ctx):
+    ctx.target(ctx.bid > LIMITS[1])
+
+
+def test_stepping_takes_a_numpy_comparison_as_the_kernel_does():
+    spec = {"strategy": above_a_limit, "instrument": {"tick": 1}, "scenarios": {"latency": "0s"}}
+    backtests = Backtests(spec, columns_of(STILL))
+    fills = backtests.replay(step=True)["fills"]
+    assert fills.num_rows == 2 and fills.equals(backtests.replay()["fills"])
+
+
 def test_trades_and_markouts():
     mids = (100, 104, 97, 102, 110, 111)
     rows = [Row(10 * n, ((mid - 1, 9),), ((mid + 1, 9),)) for n, mid in enumerate(mids)]
