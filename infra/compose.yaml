@@ -53,6 +53,7 @@ services:
       PREFECT_SERVER_API_AUTH_STRING: ${PREFECT_API_AUTH_STRING:?choose a user and password for Prefect}
       PREFECT_SERVER_DATABASE_DRIVER: postgresql+asyncpg
       PREFECT_SERVER_DATABASE_HOST: postgres
+      PREFECT_SERVER_DATABASE_PORT: "5432"
       PREFECT_SERVER_DATABASE_NAME: prefect
       PREFECT_SERVER_DATABASE_USER: prefect
       PREFECT_SERVER_DATABASE_PASSWORD: ${POSTGRES_PASSWORD:?choose a password for Postgres}

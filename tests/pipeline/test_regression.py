@@ -281,6 +281,21 @@ def test_the_engines_on_bars(spec_of, bars, tmp_path):
     assert_names_the_first_fill(found, baseline, run)
 
 
+def test_a_file_that_grows_into_a_dataset_leaves_old_windows_as_they_were(tmp_path):
+    spec = trades_spec(trades.random_bars(2, 2_000))
+    [frame], file = spec["data"]["paths"], tmp_path / "bars.csv"
+    spec |= {"data": {"paths": [tmp_path / "dataset"]}}
+    run = None
+    for rows, name in ((1_500, "baseline"), (2_000, "run")):
+        frame[:rows].to_csv(file, index_label="time")
+        fbops.ingest(file, tmp_path / "dataset")
+        run = run_quietly(spec, tmp_path / name, reuse=run)
+    found = fbops.diff(tmp_path / "baseline", run)
+    assert found.passed
+    assert causes(found) == []
+    assert run.manifest["attempts"][0]["reused_backtests"] == found.counts["backtests"] - 2 > 0
+
+
 def test_only_promoting_changes_a_baseline(own_spec, clean_run, tmp_path):
     baseline, dearer = tmp_path / "baseline", edited(own_spec, scenarios={"maker_fee": 1})
     assert command("promote", clean_run.path, "--baseline", baseline, "--sample", 3).status == 0
