@@ -12,11 +12,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.fs as pafs
-import pyarrow.parquet as pq
 
 from fbops.errors import DataError
 
@@ -174,16 +172,6 @@ def write_bytes(content: bytes | pa.Buffer, path: str, temp_dir: str | None = No
     except BaseException:
         remove(temp)
         raise
-
-
-def write_parquet(table: pa.Table, path: str, temp_dir: str, **options: Any) -> None:
-    """`temp_dir` lies outside the table's folder, where a stray file would break other readers.
-
-    The table is serialised first: a streaming writer that fails publishes a valid, short file.
-    """
-    sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, **options)
-    write_bytes(sink.getvalue(), path, temp_dir)
 
 
 def upload(local: str, url: str) -> None:
