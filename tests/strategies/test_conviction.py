@@ -9,9 +9,11 @@ import pytest
 import fbops
 from fbops.compiler.translate import translate
 from fbops.engines.book.context import BOOK_CONTEXT
+from fbops.engines.book.kernels import replay_source
 from fbops.errors import SpecError
 from fbops.strategies.conviction import conviction
 from tests.support.horizons import HORIZONS, Toy, market, on_market
+from tests.support.kernels import assert_compiles_for_gpu
 
 PROVEN = {"trades": 90, "win_rate": 0.6, "mean_win": 4.0, "mean_loss": 2.0, "variance": 9.0}
 PROVEN_KELLY = (0.6 - 0.4 * 2 / 4) * 90 / 100
@@ -201,6 +203,15 @@ def test_gpu_bits_equal_cpu_bits(diagnosed, gpu):
     plain = on_market("conviction", {"horizons": HORIZONS}, diagnosed.job.spec.params, sessions=2)
     for backtests in (diagnosed, plain):
         assert backtests.tables(gpu) == backtests.tables()
+
+
+@pytest.mark.nvrtc
+def test_a_program_with_diagnostics_compiles_for_a_gpu(cpu):
+    options = {"compositions": [{"weighted": HORIZONS}, {"mean": HORIZONS}], "diagnostics": True}
+    backtests = on_market("program", options, {})
+    sweep = backtests.job._sweep(backtests.windows, backtests.variants, cpu)
+    defines = {**sweep.defines, "DEPTH": 10, "FEATURE_COLUMNS": True}
+    assert "warning" not in assert_compiles_for_gpu(replay_source(defines, sweep.strategy_cpp))
 
 
 def test_a_probability_out_of_range_stops_the_backtest():
