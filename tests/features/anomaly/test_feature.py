@@ -69,6 +69,11 @@ def test_each_night_carries_on_from_the_one_before(device, tmp_path):
     )
 
 
+def test_the_folder_may_be_on_s3(s3_bucket):
+    scores = [night(f"{s3_bucket}/detectors", bars) for bars in DAYS]
+    assert_same_bits(np.concatenate(scores), anomaly_score(VALUES, **SMALL))
+
+
 def test_a_day_that_is_run_again_starts_from_no_state_that_saw_it(tmp_path):
     spec = make_spec({"a": {**ENTRY, "state": str(tmp_path)}})
     night(tmp_path, DAYS[0])
@@ -186,7 +191,7 @@ class StopsAfter(Progress):
 
 @pytest.fixture
 def week(tmp_path):
-    """Runs days `first` to `stop` with a folder of detectors, which `states` lists."""
+    """Runs the days from `first` to `stop`, with a folder of detectors."""
     market = synthetic_market(sessions=5, rows=1500).write(tmp_path / "data")
     files = sorted(map(str, (tmp_path / "data").glob("*mbp*")))
 
