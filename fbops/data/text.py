@@ -29,6 +29,8 @@ MAX_LINE_BYTES = 1 << 20
 _BLOCK_BYTES = 1 << 23
 _SAMPLE_BYTES = 1 << 16
 _SEPARATORS = ",;\t|"
+_SPACES_IN_A_TABLE = 4
+"""On each line. One column of times, such as `Jan 2 2024 09:30`, has fewer."""
 _VALUE = re.compile(r"[-+$]?[.,]?\d[\d\s.,:/+\-TZeE]*(UTC|AM|PM)?")
 _DECIMAL_COMMA = re.compile(r"[-+]?(\d[\d.\s]*,(\d{1,2}|\d{4,})|(0|\d{4,}|\d+[.\s][\d.\s]+),\d+)")
 _DECIMAL_POINT = re.compile(r"[-+]?(\d[\d,]*\.(\d{1,2}|\d{4,})|(0|\d{4,})\.\d+)")
@@ -160,6 +162,8 @@ def find_layout(path: str, expect: Collection[str] = ()) -> Layout:
         separator, text = told[1], text[told.end() - 1 :]
     else:
         separator = max(_SEPARATORS, key=lambda mark: _regularity(text, mark))
+        if separator not in text and _regularity(text, " ")[2] >= _SPACES_IN_A_TABLE:
+            separator = " "
     head = list(_lines(path, text, separator, 1))
     if not head:
         raise DataError(f"{path}: the file is empty")

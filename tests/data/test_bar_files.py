@@ -119,6 +119,27 @@ INTRADAY = {
     "a zone's abbreviation": (HEADER, "{ny:%Y-%m-%d %H:%M %Z},{p},{v}"),
     "a close time alone": ("close_time,open,high,low,close,volume", "{e:%Y-%m-%d %H:%M},{p},{v}"),
     "American spreadsheet": (HEADER, "{t.month}/{t.day}/{t:%y %I:%M %p},{p},{v}"),
+    "Bloomberg": ("Dates,PX_OPEN,PX_HIGH,PX_LOW,PX_LAST,PX_VOLUME", "{t:%Y-%m-%d %H:%M},{p},{v}"),
+    "Oanda": ("time,bid.o,bid.h,bid.l,bid.c,mid.o,mid.h,mid.l,mid.c,volume", "{t},1,1,1,1,{p},{v}"),
+    "kdb+": ("dt,op,hi,lo,cl,vol", "{t:%Y-%m-%dD%H:%M:%S}.000000000,{p},{v}"),
+    "ISO 8601 without marks": (HEADER, "{t:%Y%m%dT%H%M%S}Z,{p},{v}"),
+    "dashes in the time": (HEADER, "{t:%Y-%m-%d_%H-%M-%S},{p},{v}"),
+    "a column for each part of the time": (
+        "Year,Month,Day,Hour,Minute,Open,High,Low,Close,Volume",
+        "{t.year},{t.month},{t.day},{t.hour},{t.minute},{p},{v}",
+    ),
+    "parts of the date, and a time": (
+        "year,month,day,time,open,high,low,close,volume", "{t:%Y,%m,%d,%H:%M},{p},{v}",
+    ),
+    "parts of the date beside the whole time": (
+        "open,high,low,close,volume,year,month,day,time", "{p},{v},{t:%Y,%m,%d},{t}",
+    ),
+    "spaces, as NumPy saves": ("", "{s} {o} {h} {l} {c} {v}"),
+    "spaces, as R saves": (HEADER.replace(",", " "), '"{t:%Y-%m-%d %H:%M}" {o} {h} {l} {c} {v}'),
+    "aligned columns": (
+        "  date  time  open  high  low  close  volume",
+        " {t:%Y-%m-%d %H:%M} {o:10} {h:10} {l:10} {c:10} {v:6}",
+    ),
     "a column of notes": ("", "{s},{p},{v},ES,note"),
     "spreadsheet day numbers": (HEADER, "{day_number:.8f},{p},{v}"),
     "Databento in billionths": (
@@ -154,6 +175,7 @@ def test_intraday_layouts(write, vendor):
         ("Data,Otwarcie,Najwyzszy,Najnizszy,Zamkniecie,Wolumen", "{t:%Y-%m-%d},{p},{v}"),
         ("Index,ES.Open,ES.High,ES.Low,ES.Close,ES.Volume", "{t:%d-%b-%y},{p},{v}"),
         (HEADER, "{t:%y/%m/%d},{p},{v}"),
+        ("day,month,year,open,high,low,close,volume", "{t.day},{t.month},{t.year},{p},{v}"),
         (HEADER, "{t:%d.%m.%y},{p},{v}"),
         ("", "{t:%Y%m%d};{o};{h};{l};{c};{v}"),
         ("<TICKER>,<DATE>,<TIME>,<OPEN>,<HIGH>,<LOW>,<CLOSE>,<VOL>", "ES,{t:%Y%m%d},0,{p},{v}"),

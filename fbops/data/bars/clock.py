@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fbops.data.bars.header import CLOCK_ROLES, find_roles
 from fbops.data.bars.headerless import is_date
 from fbops.data.batch import split
 from fbops.data.cells import BadCell, cast, is_text, shown
@@ -24,6 +26,7 @@ _ZONE_OF = {
 _OFFSET_OF = {"EST": "-05:00", "EDT": "-04:00", "CET": "+01:00", "CEST": "+02:00", "JST": "+09:00"}
 _DAY_AND_MONTH = r"\d{1,2}[-/.]\d{1,2}[-/.]"
 _SPREADSHEET_EPOCH_DAYS = 25_569
+_CLOCK_PARTS = ("year", "month", "day", "hour", "minute", "second")
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,22 @@ def read_clock(
     return Clock(local, False, dates_only)
 
 
+def with_joined_clock(table: Table) -> Table:
+    """Columns of the year, month and day, and any of the time of day, as one called `date`."""
+    if not all(map(table.has, _CLOCK_PARTS[:3])):
+        return table
+    roles = find_roles(table.names, {})
+    clocks = [*table.names[:2], *(roles[role] for role in CLOCK_ROLES if role in roles)]
+    if any(holds_a_date(table, name) for name in clocks):
+        return table
+    names = [table.find(part) for part in takewhile(table.has, _CLOCK_PARTS)]
+    parts = [pc.utf8_lpad(_text(table, name), 2, "0") for name in names]
+    day = pc.binary_join_element_wise(*parts[:3], "-")
+    time = pc.binary_join_element_wise(*[*parts[3:], "00", "00", "00"][:3], ":")
+    others = {name: column for name, column in table.columns.items() if name not in names}
+    return replace(table, columns=others | {"date": pc.binary_join_element_wise(day, time, " ")})
+
+
 def holds_a_date(table: Table, name: str) -> bool:
     column = table.column(name)
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
@@ -91,6 +110,10 @@ def _respelled(table: Table, name: str, time_of_day: str | None) -> tuple[pa.Arr
         text = pc.replace_substring_regex(text, r"[ T]0?0:00(:00(\.0+)?)?$", "")
         text = pc.binary_join_element_wise(text, _time_of_day(table, time_of_day), " ")
     first = text[0].as_py()
+    if re.match(
+        r"\d{4}-\d\d-\d\d(D|[ _T]\d\d-\d\d-)", first
+    ):  # From kdb+, or made for a file name.
+        text = pc.replace_substring_regex(text, r"^(.{10}).(\d\d).(\d\d).", r"\1 \2:\3:")
     if re.match(_DAY_AND_MONTH + r"\d\d(\s|$)", first):
         text = _with_centuries(text, "" if _starts_with_year(text) else _DAY_AND_MONTH)
     if re.match(r"\d{1,2}-[A-Za-z]{3}-\d\d(\s|$)", first):

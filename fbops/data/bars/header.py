@@ -9,17 +9,17 @@ from fbops.errors import DataError, SpecError, suggest
 
 # Each role's spellings, best first, as `plain` gives them.
 _SPELLINGS = {
-    "open": "open o openprice opening first eroffnung eroffn erster ouverture ouv apertura "
-    "abertura otwarcie открытие 开盘 开盘价 始値",
-    "high": "high h highprice max maximum hoch haut plushaut maximo maxima massimo najwyzszy "
-    "макс 最高 最高价 高値",
-    "low": "low l lowprice min minimum tief bas plusbas minimo minima najnizszy "
+    "open": "open o openprice pxopen op opening first eroffnung eroffn erster ouverture ouv "
+    "apertura abertura otwarcie открытие 开盘 开盘价 始値",
+    "high": "high h highprice pxhigh hi max maximum hoch haut plushaut maximo maxima massimo "
+    "najwyzszy макс 最高 最高价 高値",
+    "low": "low l lowprice pxlow lo min minimum tief bas plusbas minimo minima najnizszy "
     "мин 最低 最低价 安値",
-    "close": "close c closeprice closing closelast last lastprice latest price settle schluss "
-    "schlusskurs zuletzt cloture dernier cierre ultimo fechamento chiusura zamkniecie закрытие "
-    "цена 收盘 收盘价 終値",
-    "volume": "volume vol v totalvolume realvolume basevolume volumefrom volumen wolumen объем "
-    "成交量 出来高",
+    "close": "close c closeprice pxlast closing closelast last lastprice latest price settle "
+    "schluss schlusskurs zuletzt cloture dernier cierre ultimo fechamento chiusura zamkniecie "
+    "cl закрытие цена 收盘 收盘价 終値",
+    "volume": "volume vol v pxvolume totalvolume realvolume basevolume volumefrom volumen wolumen "
+    "объем 成交量 出来高",
     "tick_volume": "tickvol tickvolume",
     "ts_open": "tsopen opentime timeopen starttime barstart windowstart timeperiodstart start",
     "ts_close": "tsclose closetime timeclose endtime barend windowend timeperiodend end",
@@ -33,6 +33,7 @@ _ZONED_TIME = re.compile(
     r"(gmt|utc|local)(date)?time|(time|date|datetime|timestamp)(utc|gmt|local|[ecmp][ds]?t|[ec]es?t)"
 )
 ROLES = tuple(role for role in _SPELLINGS if role != "tick_volume")
+CLOCK_ROLES = ("ts_open", "ts_close", "date", "time")
 HEADER_WORDS = tuple(
     spelling for role in (*PRICES, "date", "time", "volume") for spelling in (role, f"<{role}>")
 )
@@ -84,7 +85,7 @@ def find_roles(names: Sequence[str], given: Mapping[str, str]) -> dict[str, str]
     for name in names:
         if name not in given.values():
             free.setdefault(plain(name), name)
-    has_clock = bool({"time", "ts_open", "ts_close", "date"} & given.keys())
+    has_clock = bool(given.keys() & CLOCK_ROLES)
     for role, spellings in _SPELLINGS.items():
         found = [spelling for spelling in spellings.split() if spelling in free]
         if role == "time":
@@ -102,7 +103,11 @@ def find_roles(names: Sequence[str], given: Mapping[str, str]) -> dict[str, str]
 
 
 def _affixed_prices(free: Mapping[str, str]) -> dict[str, str]:
-    """Such as `AAPL.Open` or `BidOpen`. Of several sets, the mid is taken, then the bid."""
+    """Such as `AAPL.Open`, `BidOpen` or `mid.o`. Of several sets, the mid wins, then the bid."""
+    initials = {
+        f"{side}{role[0]}": side + role for side in ("mid", "bid", "ask") for role in PRICES
+    }
+    free = {initials.get(key, key): name for key, name in free.items()}
     shapes = [re.sub("open", "{}", key, count=1) for key in free if "open" in key]
     shapes = [shape for shape in shapes if all(shape.format(role) in free for role in PRICES)]
     preferred = [shape for word in ("mid", "bid") for shape in shapes if word in shape]

@@ -14,8 +14,15 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fbops.data.bars import databento, vendors
-from fbops.data.bars.clock import holds_a_date, read_clock
-from fbops.data.bars.header import HEADER_WORDS, extra_name, find_roles, given_roles, plain
+from fbops.data.bars.clock import holds_a_date, read_clock, with_joined_clock
+from fbops.data.bars.header import (
+    CLOCK_ROLES,
+    HEADER_WORDS,
+    extra_name,
+    find_roles,
+    given_roles,
+    plain,
+)
 from fbops.data.bars.headerless import guess_roles
 from fbops.data.bars.stamped import PRICES, Stamp, Stamped
 from fbops.data.bars.wide import long_blocks, stacked
@@ -27,14 +34,13 @@ from fbops.spec.data import Data
 
 _SAMPLE_ROWS = 500
 _UNNAMED_SYMBOL = "BARS"
-_CLOCK_ROLES = ("ts_open", "ts_close", "date", "time")
 _SCALE_OF = {"K": "e3", "M": "e6", "B": "e9"}
 
 
 def read_table_of_bars(source: Any, data: Data) -> Stamped:
     file = open_table(stacked(source), expect=HEADER_WORDS, decimal=data.decimal)
     wide = long_blocks(file, data.decimal)
-    blocks = iter(wide or file.blocks(_distinct(file.names)))
+    blocks = map(with_joined_clock, wide or file.blocks(_distinct(file.names)))
     if (first := next(blocks, None)) is None:
         raise DataError(f"{file.source}: the table has no rows")
     roles, extras = _roles(file, first, data)
@@ -45,7 +51,7 @@ def read_table_of_bars(source: Any, data: Data) -> Stamped:
     file_name = os.path.basename(file.source) if file.format != "DataFrame" else ""
     names = [plain(name) for name in file.names] if _is_named(file) else []
     top = first.take(np.arange(1))
-    written = {role: top.texts(roles[role], True)[0] for role in roles if role in _CLOCK_ROLES}
+    written = {role: top.texts(roles[role], True)[0] for role in roles if role in CLOCK_ROLES}
     no_volume = not values["volume"].any()
     vendor = vendors.YAHOO if wide else vendors.recognise(file_name, names, written, no_volume)
     owner, instruments = _instruments(table, roles, data, file_name)
@@ -103,21 +109,22 @@ def _roles(file: TableFile, first: Table, data: Data) -> tuple[dict[str, str], d
         others = {name: extra_name(name) for name in first.names}
     else:
         guessed, named = guess_roles(first.take(np.arange(min(first.rows, _SAMPLE_ROWS))))
-        if given.keys() & _CLOCK_ROLES:
-            guessed = {role: name for role, name in guessed.items() if role not in _CLOCK_ROLES}
+        if given.keys() & CLOCK_ROLES:
+            guessed = {role: name for role, name in guessed.items() if role not in CLOCK_ROLES}
         roles = {role: name for role, name in guessed.items() if name not in given.values()} | given
         others = {name: extra_name(new) for name, new in named.items()}
-    if not roles.keys() & _CLOCK_ROLES:
+    if not roles.keys() & CLOCK_ROLES:
         free = [name for name in first.names if name not in roles.values()]
         if dated := [name for name in free[:2] if holds_a_date(first, name)]:
             roles["time"] = dated[0]
     missing = [role for role in PRICES if role not in roles]
-    missing = missing if roles.keys() & _CLOCK_ROLES else ["time", *missing]
+    missing = missing if roles.keys() & CLOCK_ROLES else ["time", *missing]
     if missing:
         found = "its columns are " + ", ".join(file.names[:12]) if _is_named(file) else "no header"
+        example = next((name for name in file.names if name not in roles.values()), file.names[0])
         raise DataError(
             f"{file.source}: neither a book nor bars: no column gives the {', '.join(missing)} "
-            f'({found}); name them in data.columns, as in {{ {missing[0]} = "{file.names[0]}" }}'
+            f'({found}); name them in data.columns, as in {{ {missing[0]} = "{example}" }}'
         )
     used = {column for role, column in roles.items() if role != "tick_volume"}
     extras: dict[str, str] = {}
