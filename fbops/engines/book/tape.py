@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fbops.data.model import NEVER, NO_PRICE, PRICE_SCALE, Chunk, Window, book_columns
+from fbops.data.writer import book_name
 from fbops.engines.book.layout import CARRIED, LARGEST, ROW_BYTES, book_bytes
 from fbops.errors import DataError, SpecError
 from fbops.runtime import Array, Device, Source
@@ -103,7 +104,7 @@ class Tape:
         row = source - int(chunk.offsets[place])
         when = np.datetime64(int(host["ts_recv"][row]), "ns")
         cause = _cause(host, row, self._ticks[place], self._instruments[place].lot)
-        return DataError(f"{window.symbol} on {window.venue}, the row at {when}Z: {cause}")
+        return DataError(f"{book_name(window.symbol, window.venue)}, the row at {when}Z: {cause}")
 
 
 def _dtype_of(column: str) -> type:

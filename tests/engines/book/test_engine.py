@@ -194,7 +194,9 @@ def test_a_bad_order_is_named(tmp_path, line, message):
 )
 def test_a_book_off_the_grid_is_named(device, instrument, message):
     backtests = Backtests({"strategy": "quote", "instrument": instrument}, columns_of(STILL, 0.25))
-    with pytest.raises(DataError, match=f"TEST .* 1970-01-01T00:00:00.000000000Z: {message}"):
+    with pytest.raises(
+        DataError, match=f"TEST, the row at 1970-01-01T00:00:00.000000000Z: {message}"
+    ):
         backtests.metrics(device)
 
 
