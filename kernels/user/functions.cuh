@@ -32,8 +32,16 @@ FB_FN f64 round(f64 x) { return fabs(x - trunc(x)) < 0.5 ? trunc(x) : trunc(x) +
 FB_FN f64 rsqrt(f64 x) { return 1 / sqrt(x); }
 FB_FN f64 hypot(f64 x, f64 y) { return sqrt(x * x + y * y); }
 FB_FN f64 exp2(f64 x) { return pow(2, x); }
-FB_FN f64 log2(f64 x) { return log(x) / LN2; }
-FB_FN f64 log10(f64 x) { return log(x) / 2.302585092994046; }
+
+// Whole at a power of the base, where floor() and ceil() would magnify the quotient's rounding.
+FB_FN f64 log_to(f64 base, f64 log_of_base, f64 x) {
+  const f64 quotient = log(x) / log_of_base, whole = rint(quotient);
+  const f64 power = pow(base, fabs(whole));
+  return x == (whole < 0 ? 1 / power : power) ? whole : quotient;
+}
+
+FB_FN f64 log2(f64 x) { return log_to(2, LN2, x); }
+FB_FN f64 log10(f64 x) { return log_to(10, 2.302585092994046, x); }
 
 #if FB_GPU
 FB_FN f64 fmod(f64 x, f64 y) { return ::fmod(x, y); }

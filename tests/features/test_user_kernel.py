@@ -148,6 +148,14 @@ def test_the_mathematical_functions_are_right_and_the_same_on_each_device(device
         assert_same_bits(found, function(x, y, which))
 
 
+@pytest.mark.parametrize(("name", "base", "most"), [("log2", 2, 64), ("log10", 10, 22)])
+def test_a_power_of_the_base_has_a_whole_logarithm(device, name, base, most):
+    exponents = list(range(-most, most + 1))
+    x = device.array([float(base**k) if k >= 0 else 1 / base**-k for k in exponents])
+    found = fbops.kernel(MATHS)(x, x, list(FUNCTIONS).index(name))
+    assert device.host(found).tolist() == exponents
+
+
 @pytest.mark.parametrize("fault", range(8))
 def test_a_kernel_that_sees_the_future_or_the_chunks_is_refused(device, fault):
     function = fbops.kernel(MISBEHAVING, lookback=1)
