@@ -12,6 +12,7 @@ class Counters:
     bytes_read: int = 0
     """Decoded from Parquet."""
     read_seconds: float = 0.0
+    """On a GPU a read overlaps the kernel before it, and this includes waiting for that."""
     bytes_to_device: int = 0
     bytes_to_host: int = 0
     pool_peak_bytes: int = 0
