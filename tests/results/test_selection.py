@@ -133,7 +133,8 @@ def test_the_deflated_sharpe_ratio_follows_its_formula(run, by_bar):
     best = sharpes.min(axis=1).argmax()
     for trials in (12, 500):
         near, far = stats.norm.ppf([1 - 1 / trials, 1 - 1 / (trials * np.e)])
-        by_luck = sharpes.std(axis=0, ddof=1) * (near + np.euler_gamma * (far - near))
+        deviation = np.minimum(sharpes.std(axis=0, ddof=1), (len(profit) - 1) ** -0.5)
+        by_luck = deviation * (near + np.euler_gamma * (far - near))
         skew, excess = stats.skew(profit[:, best]), stats.kurtosis(profit[:, best])
         error = 1 - skew * sharpes[best] + (excess + 2) / 4 * sharpes[best] ** 2
         expected = stats.norm.cdf((sharpes[best] - by_luck) / np.sqrt(error / (len(profit) - 1)))
@@ -178,6 +179,16 @@ def test_a_planted_edge_is_found_among_a_thousand(tmp_path):
     assert found.significant
     assert found.pbo < 0.05
     assert found.interval["sharpe"][0] > 0
+
+
+def test_trials_that_lose_heavily_do_not_hide_an_edge(tmp_path):
+    params = {"signal": ["s0", "s1", "s2", "s3"], "threshold": [0, 1], "stop": 21, "max_bars": 1}
+    for edge in (0, 2):
+        run = sweep(
+            tmp_path / str(edge), [market(0, edge=edge)], params, scenarios={"taker_fee": 0.7}
+        )
+        assert run.summary().pnl.min() < -2_000
+        assert run.select(4, 2).significant == bool(edge)
 
 
 def test_later_days_change_no_earlier_choice(run, tmp_path):

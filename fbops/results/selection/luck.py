@@ -50,7 +50,9 @@ def deflated_sharpe(best: Panel, sharpes: Floats, trials: int) -> Floats:
         m3 = raw3 - 3 * mean * raw2 + 2 * mean**3
         m4 = raw4 - 4 * mean * raw3 + 6 * mean**2 * raw2 - 3 * mean**4
         others = sharpes[~np.isnan(sharpes[:, scenario]), scenario]
-        variance = others.var(ddof=1) if len(others) > 1 else 1 / (count - 1)
+        # Chance spreads Sharpe ratios this far at most. Any more is real, such as losses to fees.
+        by_chance = 1 / (count - 1)
+        variance = min(others.var(ddof=1), by_chance) if len(others) > 1 else by_chance
         benchmark = expected_best_sharpe(trials, variance)
         deflated[scenario] = probability_above(sharpe, benchmark, count, m3 / m2**1.5, m4 / m2**2)
     return deflated
