@@ -65,11 +65,11 @@ struct Backtest {
   FB_FN void record_bar() {
     // A flat bar adds only zeros. A warp is seldom all flat, so only a CPU gains by asking.
     if (!FB_GPU && open_trades() == 0 && now.pnl == now.recorded_pnl && returns.shift == 0) return;
-    now.trough = fb::min(now.trough, now.pnl);
     if (FB_UNLIKELY(now.pnl > now.high)) {
       if (now.high - now.trough > ledger.deepest) record_fall();
       now.high = now.trough = now.pnl;
     }
+    now.trough = fb::min(now.trough, now.pnl);
     returns.count = 1;  // start_stretch() sets the shift, and finish() the count
     returns.add(now.pnl - now.recorded_pnl);
     now.recorded_pnl = now.pnl;
@@ -104,7 +104,6 @@ struct Backtest {
 
   FB_FN Holding held_alone() const {
     Holding held = {now.live, ledger.lots, ledger.entry_fee, ledger.first_bar, now.due};
-    held.trade.side = now.net > 0 ? 1.0 : -1.0;
     held.trade.entry = ledger.entry;
     held.trade.first_stop = ledger.first_stop;
     return held;
@@ -131,7 +130,7 @@ struct Backtest {
   template <Event EVENT>
   FB_FN void meet_alone(const Bar& bar) {
     if (EVENT == WHOLE_BAR && !REPLAY) {
-      const Bar facing = bar.facing(now.net);
+      const Bar facing = bar.facing(now.live.side);
       const bool ends = now.live.is_ended_by(facing) | (bar_number >= now.due);
       if (FB_LIKELY(!ends)) return now.live.trail(market.grid, facing);
     } else if (open_trades() == 0) {

@@ -40,8 +40,7 @@ struct alignas(16) Bar {
 
   // As a short sees it: with prices negated, the rules for a long hold for both sides.
   FB_FN Bar facing(f64 side) const {
-    const bool is_long = side > 0;
-    return {is_long ? high : -low, is_long ? low : -high, is_long ? close : -close, is_long ? open : -open};
+    return {side * (side > 0 ? high : low), side * (side > 0 ? low : high), side * close, side * open};
   }
 };
 
