@@ -34,7 +34,8 @@ SHARED_COLUMNS = (
     *("pnl", "gross_pnl", "fees", "position", "fills", "volume", "trades", "wins", "win_rate"),
     *("max_drawdown", "max_drawdown_frac", "sharpe", "sortino", "calmar", "omega"),
     *("var_95", "cvar_95", "samples", "return_mean", "return_m2", "return_m3", "return_m4"),
-    *("periods_per_year", "capital", "equity_high", "equity_low", "rows", "rows_skipped", "error"),
+    *("return_loss", "return_squared_loss", "periods_per_year", "capital"),
+    *("equity_high", "equity_low", "rows", "rows_skipped", "error"),
 )
 
 _RESIDUE = 1e-9
@@ -83,7 +84,8 @@ def shared_metrics(
     returns, drawdown, tail = (performance[name] for name in ("returns", "drawdown", "tail"))
     mean, m2, m3, m4 = central_moments(returns)
     largest = returns["largest"]
-    downside = np.sqrt(returns["squared_losses"] / np.maximum(returns["count"], 1))
+    count = np.maximum(returns["count"], 1)
+    squared_loss = returns["squared_losses"] / count
     yearly_return = mean / capital * np.asarray(periods_per_year)
     squared_capital = capital * capital
     return {
@@ -94,7 +96,7 @@ def shared_metrics(
         "max_drawdown": drawdown["deepest"],
         "max_drawdown_frac": drawdown["deepest_frac"],
         "sharpe": sharpe(returns, periods_per_year),
-        "sortino": ratio(mean, downside, largest) * np.sqrt(periods_per_year),
+        "sortino": ratio(mean, np.sqrt(squared_loss), largest) * np.sqrt(periods_per_year),
         "calmar": ratio(yearly_return, drawdown["deepest_frac"], largest / capital),
         "omega": ratio(returns["gains"], returns["losses"], largest),
         "var_95": np.where(tail["size"] > 0, tail["worst_kth"] / capital, np.nan),
@@ -104,6 +106,8 @@ def shared_metrics(
         "return_m2": m2 / squared_capital,
         "return_m3": m3 / (squared_capital * capital),
         "return_m4": m4 / (squared_capital * squared_capital),
+        "return_loss": returns["losses"] / count / capital,
+        "return_squared_loss": squared_loss / squared_capital,
         "periods_per_year": np.zeros(performance.shape) + np.asarray(periods_per_year),
         "capital": capital,
         "equity_high": capital + drawdown["high"],

@@ -62,14 +62,15 @@ def figure(name, by_bar, metrics, days):
     daily, equity = by_bar[days].sum(axis=1), np.cumsum(np.vstack([0 * profit[:1], profit]), axis=0)
     drawdown = (np.maximum.accumulate(equity) - equity).max(axis=0)
     totals = metrics[metrics.window.isin(days)].groupby("variant").sum(numeric_only=True)
-    losses = np.minimum(daily, 0)
+    losses = np.minimum(profit, 0)
+    yearly_mean = profit.mean(axis=0) * math.sqrt(252 * BARS_A_DAY)
     numerator, denominator = {
         "pnl": (equity[-1], 1),
         "gross_pnl": (totals.gross_pnl, 1),
         "max_drawdown": (drawdown, 1),
-        "sharpe": (profit.mean(axis=0) * math.sqrt(252 * BARS_A_DAY), profit.std(axis=0, ddof=1)),
-        "sortino": (daily.mean(axis=0) * math.sqrt(252), np.sqrt((losses**2).mean(axis=0))),
-        "omega": ((daily - losses).sum(axis=0), -losses.sum(axis=0)),
+        "sharpe": (yearly_mean, profit.std(axis=0, ddof=1)),
+        "sortino": (yearly_mean, np.sqrt((losses**2).mean(axis=0))),
+        "omega": ((profit - losses).sum(axis=0), -losses.sum(axis=0)),
         "calmar": (daily.mean(axis=0) * 252, drawdown),
         "win_rate": (totals.wins, totals.trades),
         "expectancy_r": (totals.total_r, totals.trades),
@@ -191,6 +192,17 @@ def test_trials_that_lose_heavily_do_not_hide_an_edge(tmp_path):
         assert run.select(4, 2).significant == bool(edge)
 
 
+@pytest.mark.parametrize("by", ["sortino", "omega"])
+def test_params_that_win_on_every_day_still_rank(tmp_path, by):
+    params = {"signal": ["s0", "s3"], "stop": 9, "max_bars": 1}
+    run = sweep(tmp_path, [market(0, edge=2, days=4)], params)
+    planted = run.metrics().query("signal == 's3'")
+    assert (planted.pnl > 0).all()
+    folds = run.select(1, 1, by=by).folds
+    assert {fold.params["signal"] for fold in folds} == {"s3"}
+    assert [fold.train_score for fold in folds] == pytest.approx(planted[by][:3].tolist())
+
+
 def test_later_days_change_no_earlier_choice(run, tmp_path):
     early = sweep(tmp_path, [market(1, edge=0.1)[: 14 * BARS_A_DAY]], SMALL, scenarios=COSTS)
     folds = (each.select(TRAIN, TEST, across="mean").to_dict()["folds"] for each in (early, run))
@@ -249,6 +261,8 @@ def test_instruments_side_by_side_are_one_portfolio(tmp_path):
     assert (fold.variants, fold.train_score) == ([sharpes.idxmax()], pytest.approx(sharpes.max()))
     assert fold.test_pnl == daily[5:][sharpes.idxmax()].sum()
     assert found.in_sample["sharpe"] == pytest.approx(run.summary().sharpe.max())
+    with pytest.raises(fbops.InputError, match=r"null sharpe or an error; .*side by side"):
+        run.select(1, 1)
 
 
 @fbops.strategy

@@ -102,8 +102,7 @@ def out_of_sample(standings: Standings, walk: Walk | Missing) -> Iterator[Block]
     yield Table(["", *names], rows, text_columns=1, marked=1)
     yield Note(
         f"{verdict(found)} Its deflated Sharpe ratio is {number(found.deflated_sharpe, '.3f')}, "
-        f"and significance takes {SIGNIFICANT_FROM}. That bar rises with the spread of the trials' "
-        "Sharpe ratios, so params that lose heavily raise it too."
+        f"and significance takes {SIGNIFICANT_FROM}."
     )
     yield Note(
         "The probability of backtest overfitting, that "

@@ -73,10 +73,7 @@ def select(
 
     scan = _scan(run, periods, folds, scoring, choices)
     if (scan.winners[:-1] == _NOBODY).all():
-        raise InputError(
-            f"no set of params ranks in any fold: each has a null {by}, an error or fewer than "
-            f"{min_trades:,} trades in some scenario; train on more windows, or rank by pnl"
-        )
+        raise InputError(_why_nobody_ranks(by, min_trades, periods))
     judge = _Judge(run, periods, scoring, by, scan.winners)
     tests = judge.stitched(scan.winners[:-1], folds.test)
     tested = np.asarray(folds.test.any(axis=0))
@@ -127,6 +124,16 @@ def select(
         significant=deflated is not None and deflated >= SIGNIFICANT_FROM,
         pbo=luck.overfitting_probability(scan.blocks, scoring),
         pbo_blocks=len(scan.blocks["pnl"]),
+    )
+
+
+def _why_nobody_ranks(by: str, min_trades: int, periods: Periods) -> str:
+    causes = [f"a null {by}", *[f"fewer than {min_trades:,} trades"] * bool(min_trades)]
+    joint = " (instruments side by side give one return a window)"
+    return (
+        f"no set of params ranks in any fold: in some scenario each has {', '.join(causes)} or an "
+        f"error; train on more windows{joint * (not periods.are_single_windows)}"
+        f"{', or rank by pnl' * (by != 'pnl')}"
     )
 
 

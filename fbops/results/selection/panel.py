@@ -18,6 +18,8 @@ Panel = dict[str, Floats]
 
 POWERS = ("count", "sum1", "sum2", "sum3", "sum4")
 """Of the returns, in money: how many there are, and the sums of their first to fourth powers."""
+LOSSES = {"losses": ("return_loss", 1), "squared_losses": ("return_squared_loss", 2)}
+"""Sums over the returns below zero, in money: each one's stored mean, and its power."""
 PATH = ("high", "low", "max_drawdown")
 """Of profit since the period's start. These combine in order, with `pnl`."""
 
@@ -27,17 +29,13 @@ def _raised(power: int, pnl: Floats) -> Floats:
 
 
 _MOMENTS = ("samples", "return_mean", "return_m2", "return_m3", "return_m4")
-_FROM_PROFIT: dict[str, Callable[[Floats], Floats]] = {
-    "periods": np.ones_like,
-    "gains": lambda pnl: np.maximum(pnl, 0),
-    "losses": lambda pnl: np.maximum(-pnl, 0),
-    "squared_losses": lambda pnl: np.minimum(pnl, 0) ** 2,
-}
+_FROM_PROFIT: dict[str, Callable[[Floats], Floats]] = {"periods": np.ones_like}
 _FROM_JOINT_PROFIT: dict[str, Callable[[Floats], Floats]] = {
     **{name: partial(_raised, power) for power, name in enumerate(POWERS)},
-    "high": _FROM_PROFIT["gains"],
+    **dict.fromkeys(("losses", "max_drawdown"), lambda pnl: np.maximum(-pnl, 0)),
+    "squared_losses": lambda pnl: np.minimum(pnl, 0) ** 2,
+    "high": lambda pnl: np.maximum(pnl, 0),
     "low": lambda pnl: np.minimum(pnl, 0),
-    "max_drawdown": _FROM_PROFIT["losses"],
 }
 """Instruments side by side have no joint returns or path, so a period's profit stands for both."""
 
@@ -64,6 +62,8 @@ def read_panel(
 def _sources(name: str) -> Iterator[str]:
     if name in POWERS:
         yield from ("capital", *_MOMENTS[: POWERS.index(name) + 1])
+    elif name in LOSSES:
+        yield from ("capital", "samples", LOSSES[name][0])
     elif name in ("high", "low"):
         yield from ("capital", f"equity_{name}")
     else:
@@ -78,6 +78,9 @@ def _values(shard: pa.Table, name: str) -> Floats:
         return np.asarray(shard["error"].is_valid().to_numpy(), np.float64)
     if name in ("high", "low"):
         return column(f"equity_{name}") - column("capital")
+    if name in LOSSES:
+        stored, power = LOSSES[name]
+        return column(stored) * column("capital") ** power * column("samples")
     if name not in POWERS:
         return column(name)
     power = POWERS.index(name)

@@ -41,8 +41,13 @@ def sharpe_per_return(totals: Panel) -> Floats:
 
 
 def _sortino(totals: Panel, year: Year) -> Floats:
-    downside = np.sqrt(totals["squared_losses"] * totals["periods"])
-    return ratio(totals["pnl"], downside, np.abs(totals["pnl"])) * math.sqrt(year.periods)
+    downside = np.sqrt(totals["squared_losses"] * totals["count"])
+    return ratio(totals["sum1"], downside, np.abs(totals["sum1"])) * math.sqrt(year.returns)
+
+
+def _omega(totals: Panel, _: Year) -> Floats:
+    gains = np.maximum(totals["sum1"] + totals["losses"], 0)
+    return ratio(gains, totals["losses"], gains)
 
 
 def _calmar(totals: Panel, year: Year) -> Floats:
@@ -56,9 +61,9 @@ def _total(name: str) -> Metric:
 
 METRICS = {
     "sharpe": Metric(POWERS[:3], lambda t, year: sharpe_per_return(t) * math.sqrt(year.returns)),
-    "sortino": Metric(("periods", "squared_losses"), _sortino),
+    "sortino": Metric((*POWERS[:2], "squared_losses"), _sortino),
     "calmar": Metric(("periods", *PATH), _calmar),
-    "omega": Metric(("gains", "losses"), lambda t, _: ratio(t["gains"], t["losses"], t["gains"])),
+    "omega": Metric(("sum1", "losses"), _omega),
     "pnl": _total("pnl"),
     "gross_pnl": _total("gross_pnl"),
     "max_drawdown": Metric(PATH, lambda totals, _: totals["max_drawdown"], lower_is_better=True),
