@@ -7,20 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fbops.data.model import Window
-from fbops.engines.metrics import tail_capacity
+from fbops.engines.bars import var_capacity
 from fbops.engines.policy.inputs import Frame, Integers
 from fbops.engines.policy.knobs import are_plain, with_baselines
 from fbops.engines.policy.records import BACKTEST, BASELINES, NO_ARGUMENTS, SEAT, SERIES
 from fbops.runtime import Array, Device, Source
 from fbops.spec.model import Spec
-from fbops.spec.windows import DAY_NS
-
-
-def heap_capacity(window: Window, sample: int | None) -> int:
-    """Room for the VaR tail of the most samples that the window could hold."""
-    days = (window.last_ts - window.first_ts) // DAY_NS + 3
-    longest_day = DAY_NS + DAY_NS // 24
-    return tail_capacity(min(window.rows, days * (longest_day // sample + 1 if sample else 1)))
 
 
 def seats_for(backtests: Integers, **fields: Any) -> NDArray[np.void]:
@@ -50,7 +42,7 @@ class Environment:
         heap = 0
         for place, window in enumerate(windows):
             one = spec.instrument_for(window.symbol)
-            capacity = heap_capacity(window, spec.windows.sample)
+            capacity = var_capacity(window, spec)
             money = (one.capital, one.lot, one.tick or 0.0, one.multiplier * one.lot)
             self._series[place] = (*money, heap, capacity, 0, 0, 0)
             heap += capacity * self.variants

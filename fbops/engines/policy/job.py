@@ -10,14 +10,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fbops.data.model import BAR_COLUMNS, Part, Window
-from fbops.data.sessions import bars_per_session
+from fbops.engines.bars import bar_axes, bars_per_year, var_capacity, warn_of_misfits
 from fbops.engines.base import Job, ReadChunks
 from fbops.engines.metrics import metrics_table
 from fbops.engines.policy import knobs
 from fbops.engines.policy.actions import WIDEST_OUTPUT
 from fbops.engines.policy.columns import metric_columns, reward
 from fbops.engines.policy.drivers import Drivers
-from fbops.engines.policy.environment import Environment, heap_capacity
+from fbops.engines.policy.environment import Environment
 from fbops.engines.policy.folds import cut_folds
 from fbops.engines.policy.inputs import REGIME_FEATURES, SPREAD, TREND_RANK, Inputs, Integers
 from fbops.engines.policy.load import Policies
@@ -28,7 +28,7 @@ from fbops.errors import SpecError, suggest
 from fbops.features.plan import Bound, FeaturePlan
 from fbops.runtime import Device
 from fbops.spec.model import Spec
-from fbops.spec.sweep import Axis, Knob, param_axes, sweep_axes
+from fbops.spec.sweep import Axis, Knob
 
 ENGINE_VERSION = 1
 """Raised whenever a result changes, so that finished work is not reused."""
@@ -83,6 +83,7 @@ class PolicyJob(Job):
     def windows(self, parts: Sequence[Part]) -> list[Window]:
         folds = cut_folds(parts, self.spec)
         self._reads_spread(folds)
+        warn_of_misfits(folds, self._features, self.axes)
         return folds
 
     def side_input_digest(self, window: Window) -> str:
@@ -123,7 +124,7 @@ class PolicyJob(Job):
     def bytes_per_backtest(self, window: Window) -> int:
         state = 4 * (len(self.spec.policy.state.names) + len(PORTFOLIO)) + 8 * WIDEST_OUTPUT
         log = 0 if self.spec.policy.tape == "none" else FILL_CAPACITY * (FILL.itemsize + 1)
-        heap = 8 * heap_capacity(window, self.spec.windows.sample)
+        heap = 8 * var_capacity(window, self.spec)
         return (1 + len(BASELINES)) * BACKTEST.itemsize + state + log + heap
 
     def simulate(
@@ -224,18 +225,13 @@ class PolicyJob(Job):
         policy.check_state(len(names))
 
     def _axes(self) -> list[Axis]:
-        spec, names = self.spec, self._policies.names
+        names = self._policies.names
         choice = [Knob(knobs.CHECKPOINT, "str", list(names))] if len(names) > 1 else []
-        axes = param_axes(spec, self._features.with_params([*choice, *knobs.PARAMS]))
+        axes = bar_axes(self.spec, self._features, [*choice, *knobs.PARAMS], knobs.SCENARIOS)
         for name in axes[0].values if choice else ():
             if name not in names:
                 raise SpecError(f"params.checkpoint: {name!r} is unknown; {suggest(name, names)}")
-        if spec.windows.max_gap is not None:
-            gaps = {"max_gap": spec.windows.max_gap}
-            axes += sweep_axes("windows", gaps, [knobs.MAX_GAP], "param")
-        scenarios = self._features.other_scenarios(spec.scenarios)
-        axes += sweep_axes("scenarios", scenarios, knobs.SCENARIOS, "scenario")
-        return [*axes, *self._features.axes]
+        return axes
 
     def _reads_spread(self, windows: Sequence[Window]) -> bool:
         if None not in next(axis.values for axis in self.axes if axis.name == "spread"):
@@ -254,8 +250,7 @@ class PolicyJob(Job):
 
     def _scales(self, window: Window) -> tuple[float, float]:
         """The capital, and the bars in a year."""
-        one = self.spec.instrument_for(window.symbol)
-        return one.capital, bars_per_session(window, one.days_per_year) * one.days_per_year
+        return self.spec.instrument_for(window.symbol).capital, bars_per_year(window, self.spec)
 
     def _errors(self, backtests: NDArray[np.void], unscalable: NDArray[np.bool_]) -> list[Any]:
         errors = np.full(backtests.shape, None)

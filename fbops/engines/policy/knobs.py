@@ -10,7 +10,6 @@ from fbops.spec.policy import Policy
 from fbops.spec.sweep import Knob
 
 CHECKPOINT = "checkpoint"
-MAX_GAP = Knob("max_gap", "duration", None)
 
 _ACCOUNT = (
     Knob("max_position", "float", 1.0, minimum=1e-12),

@@ -123,7 +123,8 @@ def _own_names(table: Table) -> dict[str, str]:
     for name in _SPELLINGS:
         if name in own:
             continue
-        if near := get_close_matches(plain(name), unclaimed, n=1, cutoff=0.8):
+        alike = [other for other in unclaimed if other[:1] == name[0]]  # `revenue` is no typo
+        if near := get_close_matches(plain(name), alike, n=1, cutoff=0.8):
             raise table.error(0, unclaimed[near[0]], f"unknown column; did you mean {name!r}?")
         if name in ("ts", "side"):
             raise DataError(

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from fbops.compiler.program import Program
 from fbops.data.model import Part, Window
-from fbops.data.sessions import bars_per_session
 from fbops.data.times import iso
+from fbops.engines.bars import bars_per_year, var_capacity, warn_of_misfits
 from fbops.engines.base import Job, ReadChunks
 from fbops.engines.metrics import metrics_table, shared_metrics
 from fbops.engines.trades import layout
@@ -86,6 +86,7 @@ class TradesJob(Job):
                         'it, or set trades.unit to "price", "percent" or "atr"'
                     )
         self.columns(windows)
+        warn_of_misfits(windows, self.setup.features, self.axes)
         if (file := self.setup.file) is not None:
             _check_file_meets_data(str(self.spec.trades.file), file, parts, windows)
         return windows
@@ -104,7 +105,7 @@ class TradesJob(Job):
         rule = self.setup.rule
         fixed += rule.state_dtype.itemsize + rule.param_dtype.itemsize if rule else 0
         holdings = self._capacity * layout.HOLDING.itemsize
-        return fixed + holdings + 8 * self.setup.tail_capacity(window)
+        return fixed + holdings + 8 * var_capacity(window, self.spec)
 
     def side_input_digest(self, window: Window) -> str:
         trades = "" if self.setup.file is None else self.setup.file.digest(window)
@@ -168,12 +169,8 @@ class TradesJob(Job):
             return np.repeat(values, variants.num_rows)
 
         totals, rule = outcome.totals.reshape(-1), self.setup.rule
-        instruments = [self.spec.instrument_for(window.symbol) for window in windows]
-        periods = [
-            instrument.days_per_year * bars_per_session(window, instrument.days_per_year)
-            for window, instrument in zip(windows, instruments, strict=True)
-        ]
-        capital = by_window([instrument.capital for instrument in instruments])
+        periods = [bars_per_year(window, self.spec) for window in windows]
+        capital = by_window([self.spec.instrument_for(window.symbol).capital for window in windows])
         columns = shared_metrics(totals["performance"], capital, by_window(periods))
         columns |= {name: totals[name] for name in ("position", "volume", *SUMMED_COLUMNS)}
         columns["bars_held"] = totals["bars_held"].astype(np.int64)

@@ -7,12 +7,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fbops.data.model import NEVER
+from fbops.engines.bars import MAX_GAP, bar_axes
 from fbops.engines.trades.entry_file import EntryFile
 from fbops.engines.trades.layout import PLAN
 from fbops.errors import SpecError, suggest
 from fbops.features.plan import FeaturePlan
 from fbops.spec.model import Spec
-from fbops.spec.sweep import Axis, Knob, param_axes, sweep_axes
+from fbops.spec.sweep import Axis, Knob
 
 PARAMS = (
     Knob("stop", "float", None),
@@ -32,26 +33,21 @@ SCENARIOS = (
     Knob("maker_fee_bps", "float", follows="taker_fee_bps"),
     Knob("target_wins", "bool", False),
 )
-_MAX_GAP = Knob("max_gap", "duration", None)
 _ONLY_SIDE = {"both": 0.0, "long": 1.0, "short": -1.0}
 
 
 def all_axes(
     spec: Spec, rule_knobs: Sequence[Knob], features: FeaturePlan, file: EntryFile | None
 ) -> list[Axis]:
-    own_names = [knob.name for knob in (*PARAMS, *SCENARIOS, _MAX_GAP)]
+    own_names = [knob.name for knob in (*PARAMS, *SCENARIOS, MAX_GAP)]
     for knob in rule_knobs:
         if knob.name in own_names:
             raise SpecError(
                 f"strategy: its param {knob.name!r} has the name of one of the engine's; rename it"
             )
-    params = param_axes(spec, features.with_params([*rule_knobs, *PARAMS]))
-    _check_params(spec, {axis.name: axis.values for axis in params}, file)
-    given = features.other_scenarios(spec.scenarios)
-    scenarios = sweep_axes("scenarios", given, SCENARIOS, "scenario")
-    if spec.windows.max_gap is not None:
-        scenarios += sweep_axes("windows", {"max_gap": spec.windows.max_gap}, [_MAX_GAP], "param")
-    return [*params, *features.axes, *scenarios]
+    axes = bar_axes(spec, features, [*rule_knobs, *PARAMS], SCENARIOS)
+    _check_params(spec, {axis.name: axis.values for axis in axes}, file)
+    return axes
 
 
 def _check_params(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fbops.compiler.program import HEADER, Program
 from fbops.data.model import Chunk, Window
-from fbops.engines.metrics import tail_capacity
+from fbops.engines.bars import var_capacity
 from fbops.engines.trades import layout
 from fbops.engines.trades.entry_file import EntryFile
 from fbops.engines.trades.knobs import plans_of
@@ -19,11 +19,9 @@ from fbops.engines.trades.ticks import PRICES, grids, is_missing, to_ticks
 from fbops.features.plan import Bound, FeaturePlan
 from fbops.runtime import Array, Device, Source
 from fbops.spec.model import Spec
-from fbops.spec.windows import DAY_NS
 
 _WARP = 32
 _MOST_LANES = 128
-_LONGEST_DAY_NS = DAY_NS * 25 // 24
 
 
 @dataclass(frozen=True)
@@ -57,13 +55,6 @@ class Setup:
         params = self.rule.feature_params if self.rule else ()
         named = (name for param in params for name in variants[param].unique().to_pylist())
         return self.features.bind(self.feature_names(named), variants)
-
-    def tail_capacity(self, window: Window) -> int:
-        """For the most samples that could hold a bar. The kernel counts those that do."""
-        sample = self.spec.windows.sample or DAY_NS
-        a_day = 1 if sample >= DAY_NS else _LONGEST_DAY_NS // sample + 1
-        days = (window.last_ts - window.first_ts) // DAY_NS + 4
-        return tail_capacity(min(window.rows, days * a_day))
 
 
 @dataclass(frozen=True)
@@ -100,7 +91,7 @@ class Sweep:
         markets["grid"] = self._grids
         markets["tick_value"] = [(i.tick or 1) * i.multiplier * i.lot for i in instruments]
         markets["capital"] = [instrument.capital for instrument in instruments]
-        markets["tail_capacity"] = tails = np.array([setup.tail_capacity(w) for w in windows])
+        markets["tail_capacity"] = tails = np.array([var_capacity(w, setup.spec) for w in windows])
         markets["tail_offset"] = (np.cumsum(tails) - tails) * variants.num_rows
         requests = _requests(setup.file, windows, markets)
 

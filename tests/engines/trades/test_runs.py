@@ -91,6 +91,11 @@ def test_params_fill_what_a_file_leaves_empty(tmp_path):
     assert run.summary().pnl.tolist() == [18 - 2, 18 - 4]
 
 
+def test_other_columns_of_a_file_are_left_alone(tmp_path):
+    spec = file_spec(tmp_path, "ts,side,stop,revenue\n2024-03-04 00:01,long,90,7\n")
+    assert run_quietly(spec, tmp_path / "run").summary().pnl.tolist() == [5]
+
+
 def test_a_file_can_be_held_to_one_position_at_a_time(tmp_path, caplog):
     text = "ts,side,symbol\n" + "".join(f"{time},buy,\n" for time in MINUTES)
     text += f"{MINUTES[0]},sell,OTHER\n"
