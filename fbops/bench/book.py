@@ -70,7 +70,7 @@ class Replays:
 
     @property
     def work(self) -> int:
-        return self._rows * len(self.windows) * self.variants.num_rows
+        return self._rows * len(self.windows) * len(self.variants)
 
     def chunks(self, device: Device) -> Iterator[Chunk]:
         return self._hour.chunks(len(self.windows), self._rows, _CHUNK_ROWS, device)

@@ -149,7 +149,7 @@ def memory_window(
     clock = columns[CLOCK[kind]]
     first_ts, last_ts = int(clock[warmup_rows]), int(clock[-1])
     groups = (RowGroup(len(clock), int(clock[0]), last_ts),)
-    digest = hashlib.sha256(np.ascontiguousarray(clock)).hexdigest()
+    digest = hashlib.sha256(clock.tobytes()).hexdigest()
     part = Part("", kind, symbol, "", groups, digest)
     part = replace(part, depth=depth) if kind == "book" else replace(part, bar_ns=bar_ns)
     return Window(

@@ -51,7 +51,7 @@ def _call(function: str, *arguments: object) -> list[Any]:
         raise BackendError(f"NVRTC does not load: {error}") from error
     if status:
         raise BackendError(f"{function} failed with {status.name}")
-    return results
+    return list(results)
 
 
 def _bindings() -> Any:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, PrivateAttr, field_serializer, field_validator
+from pydantic import BaseModel, Field, PrivateAttr, field_serializer, field_validator
 
 from fbops.spec.base import Section
 from fbops.spec.data import Data
@@ -16,7 +16,7 @@ from fbops.spec.trades import Trades
 from fbops.spec.windows import Windows
 
 
-def _left_out(section: type[Section]) -> Any:
+def _left_out(section: type[BaseModel]) -> Any:
     return Field(default_factory=lambda: section.model_validate({}))
 
 

@@ -39,7 +39,7 @@ struct Returns {
     const f64 gain = 0.5 * (profit + abs(profit)), loss = gain - profit;
     gains += gain;
     losses += loss;
-    squared_losses += loss * loss;
+    squared_losses = fma(loss, loss, squared_losses);
     largest = max(largest, abs(profit));
   }
 
@@ -52,8 +52,8 @@ struct Returns {
     const f64 square = x * x;
     sum1 += times * x;
     sum2 += times * square;
-    sum3 += times * (square * x);
-    sum4 += times * (square * square);
+    sum3 = fma(times * square, x, sum3);
+    sum4 = fma(times * square, square, sum4);
   }
 };
 

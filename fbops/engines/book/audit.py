@@ -167,7 +167,8 @@ class Audit:
 
     def _quoted(self, ticks: NDArray[Any]) -> NDArray[np.float64]:
         """Dividing last gives the float that the price's decimal spelling does."""
-        return ticks * float(scaled_tick(self.instrument, self.window.symbol)) / PRICE_SCALE
+        scaled = ticks * float(scaled_tick(self.instrument, self.window.symbol))
+        return np.asarray(scaled / PRICE_SCALE)
 
     def _order_ids(self, ids: NDArray[np.int64]) -> pa.Array:
         if self.id_labels is None:

@@ -114,7 +114,8 @@ def _dtype_of(column: str) -> type:
 
 
 def _scaled_bound(price: float) -> int:
-    return round(max(-NO_PRICE, min(NO_PRICE, Decimal(repr(float(price))) * PRICE_SCALE)))
+    scaled = Decimal(repr(float(price))) * PRICE_SCALE
+    return round(scaled.min(NO_PRICE).max(-NO_PRICE))
 
 
 def _written(scaled: int) -> str:
