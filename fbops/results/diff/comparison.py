@@ -75,7 +75,7 @@ def _numbered(noun: str, entry: Entry) -> str:
     ours, theirs = entry["run"], entry["baseline"]
     if ours is None:
         return f"the baseline's {noun} {theirs}"
-    return f"{noun} {ours}" + f", the baseline's {theirs}" * (ours != theirs)
+    return f"{noun} {ours}" + f", the baseline's {theirs}" * bool(ours != theirs)
 
 
 def _verdict(found: Comparison) -> str:

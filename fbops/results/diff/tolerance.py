@@ -59,7 +59,7 @@ def is_numeric(*columns: NDArray[Any]) -> bool:
 def _by_metric(option: str, given: object) -> dict[str, float]:
     if given is None:
         return {}
-    named = given if isinstance(given, Mapping) else {EVERY_OTHER: given}
+    named: Mapping[str, Any] = given if isinstance(given, Mapping) else {EVERY_OTHER: given}
     for value in named.values():
         if not isinstance(value, Real) or not float(value) >= 0:
             raise InputError(f"{option}: {value!r} is not a number, 0 or more")
