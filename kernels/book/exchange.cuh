@@ -71,7 +71,8 @@ struct Exchange {
     for (int side = 0; side < 2; ++side) {
       for (int slot = 0; slot < resting[side].size(); ++slot) {
         RestingOrder& order = resting[side][slot];
-        if (((row.flags & ONE_LEVEL << side) != 0) & (order.price == row.level_price)) order.see(row.level_size, setting.queue_power);
+        const bool ours = ((row.flags & ONE_LEVEL << side) != 0) & (order.price == row.level_price);
+        if (ours) order.see(row.level_size, setting.queue_power);
       }
     }
   }

@@ -37,31 +37,49 @@ FB_KERNEL(open_backtests, ReplayArgs) { saved(args, thread).backtest.open(in_pla
 // A block takes some variants of one window through its rows, a tile at a time.
 #if FB_GPU
 
+// A thread works on its own copy of a struct, unless that is large: CUDA sets aside local memory
+// for every thread that the GPU could hold, outside any budget.
+template <class T>
+struct Borrowed {
+  static constexpr bool IN_PLACE = sizeof(T) > 2048;
+  T copy;
+
+  FB_FN T& take(T& home) { return IN_PLACE ? home : copy = home; }
+  FB_FN void put_back(T& home) const {
+    if (!IN_PLACE) home = copy;
+  }
+};
+
 // The block is one warp, so it never waits for another. Each thread stages one row of a tile.
 FB_FN void replay_block(const ReplayArgs& args, i64 window, i64 first, int lane, i64 begin, i64 end) {
+  // A thread with no variant only stages rows, as one whose strategy has failed does.
+  const bool spare = first + lane >= args.variants;
+  const i32 variant = i32(spare ? first : first + lane);
+  const i64 place = window * args.variants + variant;
+  Saved& home = saved(args, spare ? args.spare_backtest : place);
+  user::State& home_state = static_cast<user::State*>(args.states)[place];
+
   FB_SHARED Row tile[VARIANTS_PER_BLOCK];
   // What only events touch goes in shared memory, if it fits, leaving registers to the row loop.
   constexpr bool SHARED_DESK = !SCRIPT && SLOTS >= 1 && SLOTS <= 3;
   FB_SHARED Account accounts[VARIANTS_PER_BLOCK];
   FB_SHARED Desk desks[SHARED_DESK ? VARIANTS_PER_BLOCK : 1];
-  Desk own_desk;
-  Account& account = accounts[lane];
-  Desk& desk = SHARED_DESK ? desks[lane] : own_desk;
+  Borrowed<Desk> own_desk;
+  Borrowed<Backtest> own_backtest;
+  Borrowed<user::State> own_state;
   AtHand at_hand;
-  const i32 variant = i32(fb::min(first + lane, args.variants - 1));
-  const Setting setting = {args, account, desk, i32(window), variant, args.scenarios[variant].queue_power, true, &at_hand};
-  Backtest backtest = saved(args, setting.backtest()).backtest;
-  account = saved(args, setting.backtest()).account;
-  desk = saved(args, setting.backtest()).desk;
-  user::State state = static_cast<user::State*>(args.states)[setting.backtest()];
+  Account& account = accounts[lane] = home.account;
+  Desk& desk = SHARED_DESK ? desks[lane] = home.desk : own_desk.take(home.desk);
+  Backtest& backtest = own_backtest.take(home.backtest);
+  user::State& state = own_state.take(home_state);
+  const f64 queue_power = args.scenarios[variant].queue_power;
+  const Setting setting = {args, account, desk, i32(window), variant, queue_power, true, &at_hand};
   const user::Params params = static_cast<const user::Params*>(args.params)[variant];
   at_hand.scenario = args.scenarios[variant];
   for (u32 at = 0; at < AtHand::PLACES; ++at) {
     at_hand.messages[at] = setting.messages()[at];
     at_hand.reports[at] = setting.reports()[at];
   }
-  // A thread with no variant only stages rows, as one whose strategy has failed does.
-  const bool spare = first + lane >= args.variants;
   if (spare) backtest.fault = 1;
 
   for (; begin < end; begin += VARIANTS_PER_BLOCK) {
@@ -74,8 +92,12 @@ FB_FN void replay_block(const ReplayArgs& args, i64 window, i64 first, int lane,
   }
 
   if (spare) return;
-  saved(args, setting.backtest()) = {backtest, account, desk};
-  static_cast<user::State*>(args.states)[setting.backtest()] = state;
+  Saved& last = saved(args, setting.backtest());
+  last.account = account;
+  if (SHARED_DESK) last.desk = desk;
+  else own_desk.put_back(last.desk);
+  own_backtest.put_back(last.backtest);
+  own_state.put_back(static_cast<user::State*>(args.states)[setting.backtest()]);
   for (u32 at = 0; at < AtHand::PLACES; ++at) {
     setting.messages()[at] = at_hand.messages[at];
     setting.reports()[at] = at_hand.reports[at];

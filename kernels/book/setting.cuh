@@ -76,6 +76,7 @@ struct ReplayArgs {
   i64* block_cycles;
   i64 flatten;
   void* backtests;
+  i64 spare_backtest;  // one more, for a GPU's threads that have no variant
   void* states;
   book::Outcome* outcomes;
   book::Message* messages;
@@ -119,8 +120,9 @@ struct Setting {
   FB_FN Outcome& outcome() const { return args.outcomes[backtest()]; }
   FB_FN Message* messages() const { return args.messages + backtest() * args.message_capacity; }
   FB_FN Report* reports() const { return args.reports + backtest() * args.report_capacity; }
-  FB_FN Message& message(u32 at) const { return has_at_hand && at < AtHand::PLACES ? at_hand->messages[at] : messages()[at]; }
-  FB_FN Report& report(u32 at) const { return has_at_hand && at < AtHand::PLACES ? at_hand->reports[at] : reports()[at]; }
+  FB_FN bool is_at_hand(u32 at) const { return has_at_hand && at < AtHand::PLACES; }
+  FB_FN Message& message(u32 at) const { return is_at_hand(at) ? at_hand->messages[at] : messages()[at]; }
+  FB_FN Report& report(u32 at) const { return is_at_hand(at) ? at_hand->reports[at] : reports()[at]; }
   FB_FN u64* oco_words() const { return args.oco_words + backtest() * args.oco_capacity; }
   FB_FN f64* tail() const { return args.tails + backtest() * args.tail_stride; }
   FB_FN void overflow(Buffer buffer) const { args.overflowed[buffer] = 1; }

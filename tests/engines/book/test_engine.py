@@ -87,12 +87,30 @@ def test_full_queues_grow_and_full_slots_are_counted(device):
     assert backtests.replay()["orders"]["reason"].to_pylist().count("no_slot") == 1_498
 
 
-def test_a_script_may_rest_more_orders_than_it_first_had_room_for():
+def test_a_script_may_rest_more_orders_than_it_first_had_room_for(device):
     orders = [Order(0, number, "limit", BUY, 1, 10) for number in range(1, 101)]
     rows = [*STILL[:3], Row(5, ((9, 1),), ((11, 1),), (9, 70, SELL))]
     spec = script_spec(script_of(orders), windows={"at_close": "mark"}, scenarios={"latency": "0s"})
-    fills = Backtests(spec, columns_of(rows)).replay()["fills"]
+    fills = Backtests(spec, columns_of(rows)).replay(device=device)["fills"]
     assert fills["order_id"].to_pylist() == list(range(1, 71))
+
+
+@fbops.strategy(state={"asks": [0] * 400}, orders=40)
+def ladder(ctx, *, lag: int = 1):
+    ctx.state.asks[ctx.ts % 400] = ctx.ask
+    ctx.limit(fbops.BUY, min(ctx.bid, ctx.state.asks[(ctx.ts - lag) % 400]), 1)
+
+
+def test_large_states_and_many_orders_run_in_place(device):
+    rows = random_rows(2, 500, 10)
+    scenarios = {"latency": "5ns"}
+    spec = {"strategy": ladder, "instrument": {"tick": 1}, "params": {"lag": [1, 10, 25]}}
+    metrics = Backtests(spec | {"scenarios": scenarios}, columns_of(rows)).metrics(device, 77)
+    for lag, row in zip((1, 10, 25), metrics.to_pylist(), strict=True):
+        model = Exchange(Rules(latency=5, response_latency=5))
+        model.run(rows, Desk(model, ladder, {"lag": lag}).decide)
+        assert (row["fills"], row["pnl"]) == (len(model.fills), model.profit())
+        assert row["fills"] > 20
 
 
 def test_a_fault_stops_only_its_own_backtest(device):
