@@ -5,7 +5,9 @@ only for the partitions and columns that a computation needs.
 """
 
 import os
+import threading
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
@@ -48,6 +50,8 @@ from fbops.spec.sweep import param_axes
 _PARTITION_ROWS = 2**20
 _TIMES = {*CLOCK.values(), "ts_open"}
 _LABELS = ("symbol", "venue", "window")
+_GPU_TURN = threading.Lock()
+"""Dask's threads share one GPU. Together, each would compile CuPy's kernels for itself."""
 
 
 def lazy_books(source: Any, *, backend: str | None = None, **data: Any) -> Any:
@@ -197,7 +201,18 @@ def _read_rows(
     rows: _Rows,
     columns: Sequence[str] | None = None,
 ) -> Any:
-    device, windows = get_device(backend), [window for _, window in rows.windows]
+    with _GPU_TURN if backend == "gpu" else nullcontext():
+        return _rows_on(get_device(backend), stored, names, rows, columns)
+
+
+def _rows_on(
+    device: Device,
+    stored: Sequence[str],
+    names: Sequence[str],
+    rows: _Rows,
+    columns: Sequence[str] | None,
+) -> Any:
+    windows = [window for _, window in rows.windows]
     columns = [*_LABELS, *stored, *names] if columns is None else list(columns)
     stored, names = ([name for name in some if name in columns] for some in (stored, names))
     pieces: list[list[dict[str, Array]]] = [[] for _ in windows]
