@@ -36,6 +36,7 @@ from fbops.results.manifest import (
     spec_entries,
     write_manifest,
 )
+from fbops.results.placement import check_place
 from fbops.results.publish import part_name, publish
 from fbops.results.reader import PARTS, STORED, RunReader
 from fbops.results.reuse import adopt
@@ -54,6 +55,7 @@ _WHAT_DIFFERS = {
 
 def check_usable(folder: Folder) -> None:
     """Refuse what is neither empty nor a run, before any time is spent."""
+    check_place(folder.root, folder)
     if filesystem.exists(folder.root) and not filesystem.is_folder(folder.root):
         raise InputError(f"{folder}: it is a file; a run needs a folder")
     if folder.has(MANIFEST):
@@ -63,25 +65,37 @@ def check_usable(folder: Folder) -> None:
 
 
 def holds_finished(folder: Folder, plan: Plan) -> bool:
-    """Whether the folder holds this very run, complete and undamaged.
+    """Whether the folder holds this very run, complete and undamaged. This writes nothing."""
+    if not folder.has(MANIFEST):
+        return False
+    stored = RunReader(folder.root, allow_incomplete=True)
+    return not differences(plan, stored.manifest) and stored.is_intact()
+
+
+def claim(folder: Folder, plan: Plan) -> None:
+    """Make a locked folder ready for an attempt at this run.
 
     A different run is refused, unless it stopped before it had any result: so a spec with a
     mistake in it can be put right and run again.
     """
     check_usable(folder)
     if not folder.has(MANIFEST):
-        return False
+        return
     stored = RunReader(folder.root, allow_incomplete=True)
+    if "promoted" in stored.manifest:
+        raise InputError(
+            f"{folder}: the folder holds a baseline, which only `fbops promote` changes; "
+            "give another"
+        )
     causes = differences(plan, stored.manifest)
     if not causes:
-        return stored.is_intact()
+        return
     if "metrics" in stored.datasets or folder.names(WORK):
         raise InputError(
             f"{folder}: the folder holds a different run ({', '.join(causes.values())}); give "
             f"another, with --reuse {folder} to keep the work on windows that have not changed"
         )
     folder.remove(STORED)
-    return False
 
 
 def differences(plan: Plan, manifest: Manifest) -> dict[str, str]:

@@ -4,7 +4,7 @@ import json
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -27,6 +27,7 @@ from fbops.pipeline.settings import Settings
 from fbops.pipeline.variants import with_columns
 from fbops.pipeline.workers import Workers
 from fbops.results.folder import SCRATCH, Folder
+from fbops.results.placement import check_place
 from fbops.results.reader import PARTS, RunReader
 from fbops.runtime import Device, get_device
 from fbops.spec.model import Spec
@@ -62,6 +63,7 @@ class Replay:
     def write(self, out: str | os.PathLike[str]) -> None:
         """Write `<name>.parquet` for each table."""
         folder = Folder(out)
+        check_place(folder.root, folder)
         if filesystem.exists(folder.root) and not filesystem.is_folder(folder.root):
             raise InputError(f"{folder}: it is a file; a replay needs a folder")
         had_scratch = folder.has(SCRATCH)
@@ -112,9 +114,16 @@ def reader_of(job: Job, window: Window, device: Device) -> ReadChunks:
 
 
 def reopen(
-    run: RunReader, variant: int, windows: Sequence[int] | None, spec: Spec | None
+    run: RunReader,
+    variant: int,
+    windows: Sequence[int] | None,
+    spec: Spec | None,
+    beside: RunReader | None = None,
 ) -> tuple[Job, dict[int, Window]]:
-    """The run's job, and those windows by number, after checking that it has the variant."""
+    """The run's job, and those windows by number, after checking that it has the variant.
+
+    `beside` is another run, which may have read the same rows from somewhere else.
+    """
     variants, listed = run.table("variants"), run.table("windows")
     check_number("variant", variant, variants.num_rows)
     places = range(listed.num_rows) if windows is None else list(windows)
@@ -125,7 +134,8 @@ def reopen(
     spec = spec or run.spec
     job = _job_of(run, spec, variants)
     keys = listed["key"].to_pylist()
-    return job, _windows_of(run, spec, job, {keys[place]: place for place in sorted(places)})
+    wanted = {keys[place]: place for place in sorted(places)}
+    return job, _windows_of(run, spec, job, wanted, beside)
 
 
 def check_number(what: str, number: object, count: int) -> None:
@@ -158,13 +168,24 @@ def _job_of(run: RunReader, spec: Spec, variants: pa.Table) -> Job:
     return job
 
 
-def _windows_of(run: RunReader, spec: Spec, job: Job, wanted: dict[str, int]) -> dict[int, Window]:
-    """From the parts that the run read if they are still there, or else from the spec's paths."""
-    parts = [_part_from(entry) for entry in json.loads(run.read(PARTS))]
-    if not parts or not all(filesystem.exists(part.path) for part in parts):
+def _windows_of(
+    run: RunReader, spec: Spec, job: Job, wanted: dict[str, int], beside: RunReader | None
+) -> dict[int, Window]:
+    """From the parts that either run read, if they are still there, or from the spec's paths."""
+
+    def keyed(parts: Sequence[Part]) -> dict[str, Window]:
+        return {window_key(job, window): window for window in job.windows(parts)}
+
+    by_key = {}
+    if parts := _remaining_parts(run):
+        by_key = keyed(parts)
+    elif beside is not None:
+        with suppress(InputError):
+            by_key = keyed(_remaining_parts(beside))
+    if not parts and not by_key.keys() >= wanted.keys():
         with _needing_inputs(run), Workers(Settings(backend="cpu")) as workers:
             parts = find_parts(spec, job.kind, workers, Progress())
-    by_key = {window_key(job, window): window for window in job.windows(parts)}
+        by_key |= keyed(parts)
     if lost := [place for key, place in wanted.items() if key not in by_key]:
         raise DataError(
             f"{run.folder}: the inputs of window {lost[0]} have changed since the run, so a replay "
@@ -180,8 +201,15 @@ def _needing_inputs(run: RunReader) -> Iterator[None]:
     except InputError as error:
         raise type(error)(
             f"{run.folder}: cannot replay: {error}. If the run's inputs have moved, or were Python "
-            "objects, give its spec again: --spec, or fbops.open(path, spec=spec)"
+            "objects, give its spec again: fbops.open(path, spec=spec), or --spec where it is an "
+            "option"
         ) from None
+
+
+def _remaining_parts(run: RunReader) -> list[Part]:
+    """All that the run read, or none if any has gone."""
+    parts = [_part_from(entry) for entry in json.loads(run.read(PARTS))]
+    return parts if all(filesystem.exists(part.path) for part in parts) else []
 
 
 def _part_from(entry: dict[str, Any]) -> Part:

@@ -3,6 +3,7 @@
 A replay takes time by the row, so of a long run only a spread of windows is replayed.
 """
 
+import errno
 import os
 import warnings
 from dataclasses import replace
@@ -12,11 +13,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fbops.data import filesystem
-from fbops.errors import FbopsError, InputError
+from fbops.errors import FbopsError, InputError, RunError
 from fbops.pipeline.depth_view import depth_view
 from fbops.pipeline.replay import check_number, reopen, replay
-from fbops.results.ledger import WORK
-from fbops.results.manifest import MANIFEST
+from fbops.results.placement import check_place
 from fbops.results.reader import RunReader
 from fbops.results.report.blocks import FONT, Chart, Missing
 from fbops.results.report.equity import read_history
@@ -52,8 +52,8 @@ def write_report(
     spec: Spec | None = None,
 ) -> str:
     """Gives the page's path."""
-    page_path = _target(run, run.folder.root if out is None else out, _PAGE)
-    csv_path = None if csv is None else _target(run, csv, _RANKING)
+    page_path = _target(run.folder.root if out is None else out, _PAGE)
+    csv_path = None if csv is None else _target(csv, _RANKING)
     if csv_path == page_path:
         raise InputError(f"{page_path}: the page and the CSV need a file each")
     if variant is not None:
@@ -71,15 +71,11 @@ def write_report(
     return page_path
 
 
-def _target(run: RunReader, given: Location, usual_name: str) -> str:
-    """A stray file in a dataset's folder would break other readers of it."""
-    path, root = filesystem.absolute(given), run.folder.root
+def _target(given: Location, usual_name: str) -> str:
+    path = filesystem.absolute(given)
     if filesystem.is_folder(path) or os.fspath(given).endswith("/"):
         path = f"{path}/{usual_name}"
-    real, root = (p if filesystem.is_remote(p) else os.path.realpath(p) for p in (path, root))
-    own = {MANIFEST, WORK, *(name.partition("/")[0] for name in run.manifest["files"])}
-    if real.startswith(f"{root}/") and (name := real[len(root) + 1 :].partition("/")[0]) in own:
-        raise InputError(f"{os.fspath(given)}: {name} belongs to the run; write somewhere else")
+    check_place(path, os.fspath(given))
     return path
 
 
@@ -88,7 +84,8 @@ def _write(path: str, content: bytes) -> None:
         filesystem.write_bytes(content, path)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else error
-        raise InputError(f"{path}: cannot write there: {cause}") from None
+        kind = RunError if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else InputError
+        raise kind(f"{path}: cannot write there: {cause}") from None
 
 
 def _nothing(reason: str) -> Replayed:

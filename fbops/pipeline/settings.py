@@ -53,7 +53,7 @@ class Settings:
 
         try:
             size = int(parse_bytes(self.memory))
-        except ValueError:
+        except (ValueError, OverflowError):
             raise InputError(f'memory: {self.memory!r} is not a size such as "8GB"') from None
         if size < _LEAST_MEMORY[backend]:
             raise InputError(

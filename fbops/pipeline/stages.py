@@ -19,7 +19,7 @@ from fbops.pipeline.inputs import find_parts
 from fbops.pipeline.plan import Plan, make_plan, prepare_job
 from fbops.pipeline.planner import Capacity, Planner, Task
 from fbops.pipeline.progress import KeptNotes, Progress
-from fbops.pipeline.record import Record, check_usable, differences, holds_finished
+from fbops.pipeline.record import Record, check_usable, claim, differences, holds_finished
 from fbops.pipeline.settings import Settings
 from fbops.pipeline.workers import Workers
 from fbops.results.folder import Folder
@@ -85,10 +85,14 @@ def run_plan(
     stage: Stage = directly,
 ) -> RunReader:
     """Simulate and reduce, taking what can be reused from `source`."""
+    # Before the lock, which a read-only folder cannot give.
+    if holds_finished(folder, plan):
+        progress.note(f"{folder} already holds this run, complete")
+        return RunReader(str(folder))
     with folder.locked() as is_held:
-        if holds_finished(folder, plan):
-            progress.note(f"{folder} already holds this run, complete")
-        else:
+        # Another process may have finished it in between.
+        if not holds_finished(folder, plan):
+            claim(folder, plan)
             record = Record(folder, plan, is_held)
             with record.attempting():
                 _take_finished_work(plan, record, source, progress)

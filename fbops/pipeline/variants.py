@@ -17,7 +17,7 @@ from fbops.errors import SpecError
 from fbops.results.publish import WINDOW_COLUMNS
 from fbops.results.summary import SUMMARY_COLUMNS, engine_totals
 from fbops.spec.model import Spec
-from fbops.spec.sweep import MAX_VARIANTS, Axis, TableColumn
+from fbops.spec.sweep import MAX_VARIANTS, REQUIRED, Axis, TableColumn
 
 _TYPES = {
     "int": pa.int64(),
@@ -93,6 +93,7 @@ def axis_entries(axes: Sequence[Axis]) -> list[dict[str, Any]]:
             "values": len(axis.values),
             "follows": axis.follows,
             "from_params_file": bool(axis.rows),
+            **({} if axis.default is REQUIRED else {"default": axis.default}),
         }
         for axis in sorted(axes, key=lambda axis: axis.role == "scenario")
     ]

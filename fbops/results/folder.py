@@ -1,5 +1,6 @@
 """A run's folder, on disk or on S3. A file appears in it whole or not at all."""
 
+import errno
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,7 +9,7 @@ import pyarrow as pa
 
 from fbops.data import filesystem
 from fbops.data.lock import LEASE_SECONDS, IsHeld, locked
-from fbops.errors import RunError
+from fbops.errors import InputError, RunError
 
 SCRATCH = ".fbops-tmp"
 """Half-written files stay here: a stray one inside a dataset would break other readers."""
@@ -80,4 +81,5 @@ class Folder:
             yield
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno else str(error)
-            raise RunError(f"cannot {action} {self}/{name}: {cause}") from error
+            kind = InputError if error.errno in (errno.EACCES, errno.EROFS) else RunError
+            raise kind(f"cannot {action} {self}/{name}: {cause}") from error

@@ -6,9 +6,9 @@ import os
 from collections.abc import Iterator
 from dataclasses import is_dataclass
 from datetime import timedelta
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import BaseModel, RootModel
+from pydantic import BaseModel, Field, PositiveInt, RootModel, ValidationError
 from pydantic_core import to_jsonable_python
 
 from fbops.errors import InputError, RunError
@@ -23,7 +23,30 @@ COMPLETE = "complete"
 
 Manifest = dict[str, Any]
 
-_REQUIRED = {"format_version", "state", "hashes", "spec_as_given", "axes", "files"}
+_TELLTALES = {"run_id", "spec_as_given"}
+
+
+class _Shape(BaseModel, strict=True, defer_build=True):
+    """What readers take for granted."""
+
+    format_version: PositiveInt
+    state: str
+    name: str
+    engine: Literal["book", "trades", "policy"]
+    run_id: str
+    hashes: dict[str, str]
+    versions: dict[str, str]
+    backend: str | None
+    variants: PositiveInt
+    windows: PositiveInt
+    rows: int
+    sharpe_of: str
+    axes: list[dict[str, Any]]
+    spec: dict[str, Any]
+    spec_as_given: dict[str, Any]
+    spec_folder: list[str] = Field(min_length=1)
+    attempts: list[dict[str, Any]]
+    files: dict[str, str]
 
 
 def read_manifest(folder: Folder) -> Manifest:
@@ -39,9 +62,21 @@ def read_manifest(folder: Folder) -> Manifest:
             f"{folder}: the run has format version {version}, and this fbops reads up to "
             f"{FORMAT_VERSION}; upgrade fbops"
         )
-    if version is None or not manifest.keys() >= _REQUIRED:
+    if not isinstance(manifest, dict) or not manifest.keys() & _TELLTALES:
         raise InputError(f"{folder}: not a run; its {MANIFEST} was not written by fbops")
-    return dict(manifest)
+    if fault := _fault_in(manifest):
+        raise RunError(f"{folder}: {MANIFEST} is damaged ({fault})")
+    return manifest
+
+
+def _fault_in(manifest: Manifest) -> str | None:
+    try:
+        files = _Shape.model_validate(manifest).files
+    except ValidationError as error:
+        first = error.errors()[0]
+        return f"{first['loc'][0]}: {first['msg'].lower()}"
+    outside = (name for name in files if {"", ".."} & set(name.split("/")))
+    return next((f"files: {name!r} is not inside the run" for name in outside), None)
 
 
 def write_manifest(folder: Folder, manifest: Manifest) -> None:

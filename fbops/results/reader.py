@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from fbops.data.in_memory import open_parquet
 from fbops.errors import InputError, RunError, suggest
 from fbops.results.folder import Folder
-from fbops.results.manifest import COMPLETE, checksum, read_manifest, stored_spec
+from fbops.results.manifest import COMPLETE, MANIFEST, checksum, read_manifest, stored_spec
 from fbops.spec.model import Spec
 
 STORED = "stored"
@@ -27,7 +27,7 @@ class RunReader:
             cause = f": {error}" if (error := self.manifest.get("error")) else ""
             raise RunError(
                 f"{self.folder}: the run is incomplete ({self.manifest['state']}{cause}); "
-                "run its spec again on this folder to finish it"
+                + self._remedy("finish")
             )
 
     @cached_property
@@ -55,9 +55,13 @@ class RunReader:
         variants: Sequence[int] | None = None,
     ) -> pa.Table:
         """A whole dataset, or its rows for some variants."""
-        return pa.concat_tables(
+        table = pa.concat_tables(
             self.shards(dataset, columns, variants), promote_options="permissive"
         )
+        is_counted = dataset in ("variants", "windows") and variants is None
+        if is_counted and table.num_rows != self.manifest[dataset]:
+            raise RunError(f"{self.folder}: {MANIFEST} is damaged (its count of {dataset})")
+        return table
 
     def shards(
         self,
@@ -97,21 +101,31 @@ class RunReader:
 
     def read(self, name: str) -> bytes:
         content = self.folder.read(name) if self.folder.has(name) else None
-        if content is None or checksum(content) != self.manifest["files"][name]:
+        if content is None or checksum(content) != self.manifest["files"].get(name):
             raise RunError(
                 f"{self.folder}: {name} is {'missing' if content is None else 'damaged'}, so the "
-                "run is incomplete; run its spec again on this folder to repair it"
+                f"run is incomplete; {self._remedy('repair')}"
             )
         return content
 
+    def check_files(self) -> None:
+        for name in self.manifest["files"]:
+            self.read(name)
+
     def is_intact(self) -> bool:
         """Whether the run is complete, with every file as it was written."""
+        if self.manifest["state"] != COMPLETE:
+            return False
         try:
-            for name in self.manifest["files"]:
-                self.read(name)
+            self.check_files()
         except RunError:
             return False
-        return bool(self.manifest["state"] == COMPLETE)
+        return True
+
+    def _remedy(self, verb: str) -> str:
+        if "promoted" in self.manifest:
+            return "promote a run to this baseline again"
+        return f"run its spec again on this folder to {verb} it"
 
     def _files_in(self, dataset: str) -> list[str]:
         return sorted(name for name in self.manifest["files"] if name.startswith(f"{dataset}/"))

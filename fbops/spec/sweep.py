@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Final, Literal
@@ -48,6 +48,8 @@ class Axis:
     follows: str | None = None
     rows: tuple[Any, ...] = ()
     """For a column of `params_file`: its value on each row. Such axes move together."""
+    default: Any = field(default=REQUIRED, compare=False)
+    """Where a spec sets the knob: the one value that it would have had otherwise."""
 
     @property
     def column(self) -> str:
@@ -121,18 +123,33 @@ def spell(value: Any, kind: KnobKind) -> Any:
 
 
 def _axis(where: str, given: Mapping[str, Any], knob: Knob, role: Role) -> Axis:
-    if isinstance(column := given.get(knob.name), TableColumn):
-        rows = _column_values(column, knob)
-        return Axis(knob.name, knob.kind, role, tuple(dict.fromkeys(rows)), rows=rows)
     if knob.name in given:
-        return Axis(knob.name, knob.kind, role, sweep_values(where, given[knob.name], knob))
+        if isinstance(column := given[knob.name], TableColumn):
+            rows = _column_values(column, knob)
+            values = tuple(dict.fromkeys(rows))
+        else:
+            rows, values = (), sweep_values(where, column, knob)
+        return Axis(knob.name, knob.kind, role, values, rows=rows, default=_sole_default(knob))
     if knob.follows is not None:
         return Axis(knob.name, knob.kind, role, (), knob.follows)
     if knob.default is REQUIRED:
         raise SpecError(f"{where}: missing, and it has no default")
+    return Axis(knob.name, knob.kind, role, _defaults(where, knob))
+
+
+def _defaults(where: str, knob: Knob) -> tuple[Any, ...]:
     in_nanoseconds = knob.kind == "duration" and isinstance(knob.default, int)
-    values = (knob.default,) if in_nanoseconds else sweep_values(where, knob.default, knob)
-    return Axis(knob.name, knob.kind, role, values)
+    return (knob.default,) if in_nanoseconds else sweep_values(where, knob.default, knob)
+
+
+def _sole_default(knob: Knob) -> Any:
+    if knob.default is REQUIRED:
+        return REQUIRED
+    try:
+        first, *others = _defaults(knob.name, knob)
+    except SpecError:
+        return REQUIRED
+    return REQUIRED if others else first
 
 
 def _column_values(column: TableColumn, knob: Knob) -> tuple[Any, ...]:

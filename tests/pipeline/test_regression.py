@@ -296,6 +296,44 @@ def test_a_file_that_grows_into_a_dataset_leaves_old_windows_as_they_were(tmp_pa
     assert run.manifest["attempts"][0]["reused_backtests"] == found.counts["backtests"] - 2 > 0
 
 
+def test_a_newly_swept_limit_is_matched_where_it_is_off(small_spec, clean_run, tmp_path):
+    limited = edited(small_spec, risk={"position_limit": [1, "none"]})
+    found = check(limited, clean_run, tmp_path)
+    assert found.passed
+    assert (found.counts["variants"], found.counts["new_variants"]) == (100, 100)
+    back = fbops.diff(tmp_path, clean_run)
+    assert back.passed
+    assert (back.counts["variants"], back.counts["dropped_variants"]) == (100, 100)
+
+
+def test_a_new_param_is_matched_at_its_default_and_a_moved_fault_is_no_drift(own_spec, tmp_path):
+    file, faulty = own_spec.parent / "mine.py", ONE_SIDE.replace("< most", "< most // offset")
+    spec = {**tomllib.loads(own_spec.read_text()), "strategy": "mine.py:bidder", "scenarios": {}}
+
+    def swept(**params):
+        return fbops.Spec(**spec | {"params": params}).located(str(own_spec.parent))
+
+    file.write_text(faulty)
+    baseline = run_quietly(swept(offset=[0, 1]), tmp_path / "baseline")
+    assert baseline.metrics()["error"].count() == 10
+    wider = faulty.replace("most: int = 3", "most: int = 3, more: int = 0")
+    file.write_text("# A comment.\n" + wider.replace("bid - offset", "bid - offset - more"))
+    found = check(swept(offset=[0, 1], more=[4, 0]), baseline)
+    assert found.passed
+    assert (found.counts["variants"], found.counts["new_variants"]) == (2, 2)
+
+
+def test_a_baseline_from_elsewhere_replays_on_the_new_runs_data(
+    small_spec, own_spec, tmp_path, monkeypatch
+):
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setenv("FBOPS_DATA_CACHE", str(own_spec.parent / "cache"))
+        run_quietly(own_spec, tmp_path / "baseline")
+    shutil.rmtree(own_spec.parent)
+    fill = check(edited(small_spec, scenarios={"maker_fee": 1}), tmp_path / "baseline").first_fill
+    assert (fill["baseline"]["fee"], fill["run"]["fee"]) == (0.25, 1)
+
+
 def test_only_promoting_changes_a_baseline(own_spec, clean_run, tmp_path):
     baseline, dearer = tmp_path / "baseline", edited(own_spec, scenarios={"maker_fee": 1})
     assert command("promote", clean_run.path, "--baseline", baseline, "--sample", 3).status == 0

@@ -217,6 +217,7 @@ def test_a_run_on_a_frame_of_bars_needs_no_folder():
         ({"backend": "cuda"}, "backend: 'cuda' is not one of auto, cpu, gpu"),
         ({"workers": 0}, "workers: 0 is not a whole number, at least 1"),
         ({"memory": "lots"}, "memory: 'lots' is not a size"),
+        ({"memory": "1e999GB"}, "memory: '1e999GB' is not a size"),
         ({"memory": 8}, "memory: 8 is too little"),
         ({"client": "tcp://127.0.0.1:1"}, "client: str is not a Dask Client"),
         ({"scheduler": "tcp://127.0.0.1:1", "workers": 2}, "it sizes a local cluster"),

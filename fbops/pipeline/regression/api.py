@@ -1,9 +1,12 @@
 """`fbops.diff`, `fbops.check` and `fbops.promote`."""
 
+import os
 import tempfile
 from dataclasses import replace
 from typing import Any
 
+from fbops._version import __version__
+from fbops.errors import InputError
 from fbops.pipeline.api import Location, Run
 from fbops.pipeline.progress import ConsoleProgress, Progress
 from fbops.pipeline.regression import promotion
@@ -14,6 +17,7 @@ from fbops.pipeline.stages import run_stages
 from fbops.results.diff.comparison import Comparison
 from fbops.results.diff.tolerance import Tolerance, Tolerances
 from fbops.results.folder import Folder
+from fbops.results.manifest import MANIFEST, read_manifest
 from fbops.results.reader import RunReader
 from fbops.spec.load import SpecLike, load_spec
 
@@ -49,6 +53,8 @@ def check(
     """Run a spec as `fbops.run` does, and compare as `fbops.diff` does. `out` keeps the run."""
     loaded, old, tolerances = load_spec(spec), Stored.of(baseline), Tolerances.of(atol, rtol)
     check_comparable(old, loaded.engine, tolerances)
+    if out:
+        _check_out(Folder(out), old.reader.folder)
     earlier = reuse.path if isinstance(reuse, Run) else reuse
     settings = Settings(backend, client, scheduler, workers, memory, earlier)
     with tempfile.TemporaryDirectory(prefix="fbops-check-") as scratch:
@@ -66,6 +72,16 @@ def promote(
     """
     promotion.promote(Stored.of(run), Folder(baseline), sample, _shown(progress))
     return Run(RunReader(baseline))
+
+
+def _check_out(out: Folder, baseline: Folder) -> None:
+    """What `out` already holds is not simulated again, so it must not be able to hide drift."""
+    if not out.has(MANIFEST):
+        return
+    if os.path.realpath(out.root) == os.path.realpath(baseline.root):
+        raise InputError(f"{out}: it is the baseline; keep the new run in another folder")
+    if (made_by := read_manifest(out)["versions"]["fbops"]) != __version__:
+        raise InputError(f"{out}: it holds a run by fbops {made_by}; give a new folder")
 
 
 def _shown(progress: bool) -> Progress:

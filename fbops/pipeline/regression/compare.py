@@ -35,6 +35,7 @@ def compare(
 ) -> Comparison:
     """`settings` are for simulating windows that have grown."""
     check_comparable(baseline, run.reader.manifest["engine"], tolerances)
+    baseline.beside, run.beside = run.reader, baseline.reader
     with tempfile.TemporaryDirectory(prefix="fbops-diff-") as scratch:
         comparer = _Comparer(baseline, run, tolerances)
         comparer.measure(scratch, settings)

@@ -33,10 +33,8 @@ def promote(run: Stored, to: Folder, sample: int | None, progress: Progress) -> 
     if sample is not None and (not isinstance(sample, int) or sample < 0):
         raise InputError(f"sample: {sample!r} is not a whole number, 0 or more")
     _files_to_replace(source.folder, to)
-    # All that can go wrong with the run does so before the old baseline is touched.
     copied = [name for name in source.manifest["files"] if name != _KEPT_FILE]
-    for name in copied:
-        source.read(name)
+    # All that can go wrong with the run does so before the old baseline is touched.
     fills = _sampled_fills(run, _sample(run, sample), progress)
     kept = {_KEPT_FILE: parquet_bytes(pa.concat_tables(fills))} if fills else {}
     manifest = source.manifest | {

@@ -40,15 +40,18 @@ class Stored:
         """`spec` has any Python objects. `opened` is for windows that the spec does not give."""
         self.reader = reader
         self.metrics = Metrics(reader)
+        self.beside: RunReader | None = None
+        """The run that it is compared with, whose data a replay can use if its own has gone."""
         self._spec = spec
         self._job = opened[0] if opened else None
         self._windows = dict(enumerate(opened[1])) if opened else {}
 
     @classmethod
     def of(cls, run: RunLike) -> "Stored":
-        if isinstance(run, Run):
-            return cls(RunReader(run.path), run.spec)
-        return cls(RunReader(run))
+        """A damaged run is refused, even if the harm is in a file that would not be read."""
+        reader = RunReader(run.path if isinstance(run, Run) else run)
+        reader.check_files()
+        return cls(reader, run.spec if isinstance(run, Run) else None)
 
     @cached_property
     def variants(self) -> pa.Table:
@@ -69,7 +72,7 @@ class Stored:
         if self._job is None or not self._windows.keys() >= set(windows):
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".* was made by another version")
-                self._job, found = reopen(self.reader, 0, windows, self._spec)
+                self._job, found = reopen(self.reader, 0, windows, self._spec, self.beside)
             self._windows |= found
         return self._job, [self._windows[place] for place in windows]
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fbops.data.in_memory import open_parquet
@@ -114,7 +115,7 @@ class Drift:
     def _compare_column(
         self, name: str, old: pa.ChunkedArray, new: pa.ChunkedArray
     ) -> NDArray[np.bool_]:
-        before, after = old.to_numpy(), new.to_numpy()
+        before, after = (_placeless(c) if name == "error" else c.to_numpy() for c in (old, new))
         moved = self._tolerances.moved(name, before, after)
         if len(rows := np.flatnonzero(moved)):
             sizes = np.zeros(len(rows))
@@ -125,6 +126,12 @@ class Drift:
             if sizes.max() > move.size:
                 move.size, move.baseline, move.run = sizes.max(), old[row].as_py(), new[row].as_py()
         return moved
+
+
+def _placeless(errors: pa.ChunkedArray) -> NDArray[Any]:
+    """A comment above the line at fault, or a new name for its file, changes no result."""
+    causes = pc.replace_substring_regex(errors.cast(pa.string()), r"^.*?, line \d+: ", "")
+    return np.asarray(causes.to_numpy())
 
 
 def _within(numbers: NDArray[np.int64], span: range) -> NDArray[np.intp]:

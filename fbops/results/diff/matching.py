@@ -19,7 +19,7 @@ Matches = NDArray[np.int64]
 class Variants:
     matches: Matches
     swept: list[dict[str, Any]]
-    """The axes by whose values they are matched."""
+    """The run's axes by whose values they are matched."""
     obstacle: str | None = None
     """Why none can be."""
 
@@ -33,17 +33,24 @@ def match_variants(baseline: RunReader, run: RunReader) -> Variants:
     """By all that either run sweeps.
 
     What has one value in each is a setting, so that a changed fee shows as drift rather than as a
-    set of variants that nothing can be compared with.
+    set of variants that nothing can be compared with. A run that lacks an axis counts as having
+    had its default.
     """
     old, new = axes_of(baseline), axes_of(run)
     swept = {c: axis for axes in (old, new) for c, axis in axes.items() if axis["values"] > 1}
+    tables = [baseline.table("variants"), run.table("variants")]
     for column, axis in swept.items():
-        if column not in old or column not in new:
-            owner = "baseline" if column in old else "run"
-            nothing = np.full(baseline.manifest["variants"], UNMATCHED)
-            return Variants(nothing, [], f"only the {owner} has {axis['name']}, and sweeps it")
-    matches = _match(baseline.table("variants"), run.table("variants"), list(swept))
-    return Variants(matches, list(swept.values()))
+        if column in old and column in new:
+            continue
+        owner, lacking = (0, 1) if column in old else (1, 0)
+        if "default" not in axis:
+            obstacle = f"only the {('baseline', 'run')[owner]} has {axis['name']}, and sweeps it"
+            return Variants(np.full(tables[0].num_rows, UNMATCHED), [], obstacle)
+        default = pa.scalar(axis["default"], tables[owner][column].type)
+        filled = pa.repeat(default, tables[lacking].num_rows)
+        tables[lacking] = tables[lacking].append_column(column, filled)
+    matches = _match(tables[0], tables[1], list(swept))
+    return Variants(matches, [axis for column, axis in swept.items() if column in new])
 
 
 def axes_of(run: RunReader) -> dict[str, dict[str, Any]]:
