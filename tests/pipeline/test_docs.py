@@ -1,4 +1,4 @@
-"""The examples of docs/spec.md and docs/results.md."""
+"""The examples of docs/spec.md, results.md, dask.md and regression.md."""
 
 import re
 import tomllib
@@ -8,6 +8,7 @@ import pytest
 
 import fbops
 from fbops.pipeline.plan import prepare_job
+from fbops.pipeline.regression import promotion
 from fbops.spec.load import load_spec
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -34,3 +35,31 @@ def test_the_results_page_reads_a_run(clean_run):
     exec(code.replace("runs/es", clean_run.path), {"fbops": fbops})
     best = pytest.importorskip("duckdb").sql(sql.replace("runs/es", clean_run.path)).df()
     assert best.pnl.tolist() == clean_run.summary().pnl.nlargest(5).tolist()
+
+
+def test_the_dask_page_computes(own_spec, clean_run, tmp_path, monkeypatch):
+    own_spec.write_text(own_spec.read_text() + '[features]\nlean = { kind = "spread" }\n')
+    monkeypatch.setenv("FBOPS_BACKEND", "cpu")
+    fbops.ingest(str(own_spec.parent / "data/*.mbp-10.parquet"), tmp_path / "es")
+    [code], names = examples("dask.md", "python"), {"fbops": fbops}
+    ours = {
+        "datasets/es": tmp_path / "es",
+        "ESH4": "SYN",
+        "es.toml": own_spec,
+        "runs/es": clean_run.path,
+    }
+    for shown, real in ours.items():
+        code = code.replace(shown, str(real))
+    exec(code, names)
+    assert len(names["metrics"]) == len(clean_run.metrics())
+    assert len(names["features"]) == clean_run.manifest["rows"]
+
+
+def test_the_regression_page_checks_and_promotes(small_spec, clean_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FBOPS_BACKEND", "cpu")
+    monkeypatch.setattr(promotion, "_DEFAULT_BACKTESTS", 2)
+    fbops.promote(clean_run, "baselines/es")
+    [code] = examples("regression.md", "python")
+    exec(code.replace("es.toml", str(small_spec)), {"fbops": fbops})
+    assert fbops.open("baselines/es").manifest["promoted"]["from"].endswith("runs/second")
