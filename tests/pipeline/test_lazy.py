@@ -50,7 +50,8 @@ def test_books_hold_the_rows_of_the_files(small_spec, small_partitions, device):
         pd.testing.assert_series_equal(found[name], given[name], check_exact=True)
     assert found.bid_sz_03.tolist() == given.bid_sz_03.tolist()
     assert set(found.symbol) == {"SYN"}
-    spread = (books.ask_px_00 - books.bid_px_00).groupby(books.window).max().compute()
+    books["spread"] = books.ask_px_00 - books.bid_px_00
+    spread = books.groupby("window").spread.max().compute()
     assert len(spread) == 4
     assert float(spread.max()) == (given.ask_px_00 - given.bid_px_00).max()
 

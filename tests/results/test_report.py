@@ -13,10 +13,13 @@ import pytest
 import fbops
 from fbops.data import filesystem
 from fbops.data.synthetic import synthetic_bars
-from fbops.pipeline import report as gathering
-from fbops.results.report.equity import thinned
 from tests.support.report import read_report
 from tests.support.runs import command, manifest_in, run_quietly
+
+pytest.importorskip("plotly")
+
+from fbops.pipeline import report as gathering
+from fbops.results.report.equity import thinned
 
 REPLAYED = ("markouts", "depth")
 

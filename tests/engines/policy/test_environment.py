@@ -4,7 +4,6 @@ import dataclasses
 import random
 from collections import Counter
 
-import empyrical
 import numpy as np
 import pandas as pd
 import pytest
@@ -151,6 +150,7 @@ def test_the_kernel_agrees_with_the_plain_model(seed):
 
 
 def test_metrics_agree_with_empyrical():
+    empyrical = pytest.importorskip("empyrical")
     # 201 samples, so that empyrical's percentile falls on the 11th lowest and not between two.
     bars = random_bars(201, 3, length=1440 * MINUTE)
     actions = np.random.default_rng(0).integers(0, 5, 201)
