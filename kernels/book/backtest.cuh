@@ -42,7 +42,8 @@ struct Backtest {
       }
       const Row& row = tile[place];
       if (!fault) {
-        if (!user::STATEFUL || is_eventful(row)) eventful_row(setting, row, first + place);
+        // A warp that has stopped gliding takes the full path together, as the cheaper way.
+        if ((FB_GPU && !user::STATEFUL) || is_eventful(row)) eventful_row(setting, row, first + place);
         else quiet_row(setting, row);
         if (wakes(row)) decide(setting, params, state, row, first + place);
       }
@@ -96,6 +97,7 @@ struct Backtest {
   // because so little of the state can change in it.
   FB_FN bool glide(const Setting& setting, const user::Params& params, user::State& state, const Row& row, i64 at) {
     bool busy = is_eventful(row);
+    if (!FB_GPU && busy && !fault) return false;
     const bool asked = wakes(row);
     Context ctx = {setting, setting.desk, row, at, true, NEWS};
     if (asked) {
@@ -116,7 +118,7 @@ struct Backtest {
   }
 
   // All of a row but the decision.
-  FB_COLD void eventful_row(const Setting& setting, const Row& row, i64 at) {
+  FB_FN void eventful_row(const Setting& setting, const Row& row, i64 at) {
     const i64 ts = row.ts;
     const u32 flags = row.flags;
     if (RISK && FB_UNLIKELY(ts > gap_after)) cross_gap(setting, ts);

@@ -25,7 +25,12 @@ constexpr i64 UNDEFINED = fb::I64_MAX;
 
 template <class T>
 FB_FN T cell(const TapeArgs& args, int column, i64 source) {
-  return reinterpret_cast<const T*>(args.columns[column])[source];
+  const T* at = reinterpret_cast<const T*>(args.columns[column]) + source;
+#if !FB_GPU
+  // A processor's own prefetcher cannot follow 44 columns at once.
+  __builtin_prefetch(at + 24);
+#endif
+  return *at;
 }
 
 FB_FN i64 to_ticks(i64 price, i64 tick, f64 per_tick, bool& bad) {
