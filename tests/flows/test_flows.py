@@ -73,11 +73,12 @@ def test_the_flows_run_from_python(own_spec, clean_run, prefect_api):
         fbops.flows.ingest(["data/*.mbp-10.parquet"], "dataset")
         with open("small.toml", "rb") as file:
             spec = tomllib.load(file) | {"data": {"paths": ["dataset"]}}
-        print(repr(fbops.flows.backtest(fbops.Spec(**spec), "run", backend="cpu")))
+        print(repr(fbops.flows.backtest(fbops.Spec(**spec), "run", backend="cpu", report=True)))
     """
     done = python("-c", textwrap.dedent(script), cwd=own_spec.parent)
     assert done.out == "<Run 'small': 100 variants x 10 windows at run>\n", done.err
     assert_same_results(fbops.open(own_spec.parent / "run"), clean_run)
+    assert "<h1>small</h1>" in (own_spec.parent / "run/report.html").read_text("utf-8")
 
 
 def test_an_api_that_is_not_there_gets_one_message(small_spec, tmp_path):
