@@ -50,3 +50,12 @@ def suggest(name: str, valid: Iterable[str]) -> str:
     if close := get_close_matches(name, names, n=1):
         return f"did you mean {close[0]!r}?"
     return f"valid names: {', '.join(names) or 'none'}"
+
+
+def printable(text: str) -> str:
+    r"""One line, with what would not show spelled out: a user's text must not steer the terminal.
+
+    >>> print(printable("ES\x1b[2J"))
+    ES\x1b[2J
+    """
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

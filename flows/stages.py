@@ -18,6 +18,7 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run
 
+from fbops.errors import printable
 from fbops.pipeline.progress import LoggedProgress, Progress
 from fbops.pipeline.record import Cancelled
 
@@ -47,7 +48,7 @@ def publish_markdown(name: str, kind: str, markdown: str) -> None:
 
 class _RunLog(LoggedProgress):
     def note(self, text: str) -> None:
-        get_run_logger().info("%s", text)
+        get_run_logger().info("%s", printable(text))
 
 
 class FlowProgress(Progress):

@@ -7,7 +7,7 @@ import typer
 
 from fbops._version import __version__
 from fbops.cli import bench, data, doctor, plot, regression, report, run, select
-from fbops.errors import FbopsError
+from fbops.errors import FbopsError, printable
 
 app = typer.Typer(
     name="fbops",
@@ -56,8 +56,13 @@ def main() -> None:
     try:
         app(prog_name="fbops")
     except FbopsError as error:
-        typer.echo(f"error: {error}", err=True)
+        _print_error(error)
         sys.exit(error.exit_status)
     except OSError as error:
-        typer.echo(f"error: {error}", err=True)
+        _print_error(error)
         sys.exit(1)
+
+
+def _print_error(error: Exception) -> None:
+    lines = f"error: {error}".expandtabs().split("\n")
+    typer.echo("\n".join(map(printable, lines)), err=True)

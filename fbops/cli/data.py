@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fbops.errors import InputError, SpecError
+from fbops.errors import InputError, SpecError, printable
 
 if TYPE_CHECKING:
     from fbops.spec.data import Data
@@ -97,7 +97,7 @@ def ingest(
     keys = data.model_dump(exclude_unset=True, exclude_none=True)
     done = api.ingest(files, out, scheduler=scheduler, workers=workers, **keys)
     for note in done.notes:
-        typer.echo(f"note: {note}", err=True)
+        typer.echo(f"note: {printable(note)}", err=True)
     known = f" ({done.known_files:,} ingested before)" if done.known_files else ""
     added, held = (sum(part.rows for part in parts) for parts in (done.added, done.parts))
     books = {(part.symbol, part.venue) for part in done.parts}
@@ -135,7 +135,7 @@ def _data_section(arguments: dict[str, Any]) -> "Data":
 
 def _described(report: dict[str, Any]) -> str:
     instruments = [
-        f"{_printable(one['symbol'])} {_printable(one['venue'])}".strip() + f" ({one['rows']:,})"
+        f"{one['symbol']} {one['venue']}".strip() + f" ({one['rows']:,})"
         for one in report["instruments"]
     ]
     if (more := len(instruments) - _LISTED_INSTRUMENTS) > 0:
@@ -149,14 +149,10 @@ def _described(report: dict[str, Any]) -> str:
         "prints": "prints" in report and f"{report['prints']:,}",
         "bar length": report.get("bar_length"),
         "stamped at": report.get("stamp"),
-        "also holds": ", ".join(map(_printable, report.get("extra_columns", ()))),
+        "also holds": ", ".join(report.get("extra_columns", ())),
         "instruments": ", ".join(instruments),
         "faults": ", ".join(faults) or "none",
     }
     rows = [*shown.items(), *(("note", note) for note in report.get("notes", ()))]
-    return "\n".join([report["path"], *(f"  {name:12} {value}" for name, value in rows if value)])
-
-
-def _printable(text: str) -> str:
-    """A file's own text must not steer the terminal."""
-    return text if text.isprintable() else repr(text)
+    lines = [report["path"], *(f"  {name:12} {value}" for name, value in rows if value)]
+    return "\n".join(map(printable, lines))

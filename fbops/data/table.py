@@ -219,10 +219,14 @@ class TableFile(_Named):
 class _Csv(TableFile):
     format = "CSV"
 
-    def __init__(self, path: str, expect: Collection[str], decimal: str | None) -> None:
+    def __init__(
+        self, path: str, expect: Collection[str], decimal: str | None, short_rows: bool
+    ) -> None:
         layout = find_layout(path, expect)
         self.source = path
-        self._layout = replace(layout, decimal_mark=decimal or layout.decimal_mark)
+        self._layout = replace(
+            layout, decimal_mark=decimal or layout.decimal_mark, short_rows=short_rows
+        )
         self._names, self.head = self._layout.names, self._layout.head
         self.has_header = self._layout.has_header
 
@@ -323,9 +327,16 @@ def _from_series(series: Any) -> pa.Array:
 
 
 def open_table(
-    source: Any, label: str = "DataFrame", expect: Collection[str] = (), decimal: str | None = None
+    source: Any,
+    label: str = "DataFrame",
+    expect: Collection[str] = (),
+    decimal: str | None = None,
+    short_rows: bool = False,
 ) -> TableFile:
-    """`label` is what errors call a DataFrame. `expect` helps to find the header under titles."""
+    """`label` is what errors call a DataFrame. `expect` helps to find the header under titles.
+
+    With `short_rows`, a line of CSV may leave off its last cells; otherwise that is a cut file.
+    """
     if not isinstance(source, str | os.PathLike):
         return _Frame(source, label)
     path = os.fspath(source)
@@ -334,12 +345,14 @@ def open_table(
     start = next((block for _, block in text_blocks(path, 1 << 12) if block.strip()), b"")
     if re.match(rb"\s*(```\w*\s*)?(\{|\[\s*\{)", start):
         return _JsonLines(path)
-    return _Csv(path, expect, decimal)
+    return _Csv(path, expect, decimal, short_rows)
 
 
-def read_table(source: Any, label: str = "DataFrame", expect: Collection[str] = ()) -> Table:
+def read_table(
+    source: Any, label: str = "DataFrame", expect: Collection[str] = (), short_rows: bool = False
+) -> Table:
     """All of a table that has a header. It may have no rows."""
-    file = open_table(source, label, expect)
+    file = open_table(source, label, expect, short_rows=short_rows)
     if not file.has_header:
         wanted = f" ({', '.join(expect)})" if expect else ""
         raise DataError(f"{file.source}: no line names the columns{wanted}")

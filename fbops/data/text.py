@@ -53,6 +53,8 @@ class Layout:
     """Where the data starts."""
     head: list[Line]
     """The first lines that hold anything, titles and header included."""
+    short_rows: bool = False
+    """Whether a row may leave off its last, empty cells."""
 
 
 def text_blocks(path: str, size: int | None = None) -> Iterator[tuple[int, bytes]]:
@@ -313,6 +315,8 @@ def _irregular_block(
     width = len(layout.names)
     lines, rows = [], []
     for line, cells in _lines(path, block.decode(), layout.separator, first_line):
+        if layout.short_rows:
+            cells.extend([""] * (width - len(cells)))
         if len(cells) < width or any(cells[width:]):
             found = len(cells) if len(cells) < width else _filled_width(cells)
             raise DataError(

@@ -15,6 +15,8 @@ UNIT_NS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _NAIVE = pa.timestamp("ns")
 UTC_NS = pa.timestamp("ns", "UTC")
 _YEAR_LAST = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4})"
+_PACKED_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?"
+_LEAST_EPOCH_SECONDS = 10**8
 _RESPELLINGS = (
     (r"^(\d{4})(\d\d)(\d\d)($|[ T_-]|\d{4}$|\d{6}$)", r"\1-\2-\3 \4"),
     (r"^(\d{4})[/.](\d{1,2})[/.](\d{1,2})", r"\1-\2-\3"),
@@ -63,12 +65,33 @@ def parse_times(
     if is_text(column):
         column = pc.utf8_trim_whitespace(column)
     first = column[:1].cast(pa.string())[0].as_py() if not pa.types.is_nested(column.type) else ""
-    packed_date = re.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?", first)
-    if packed_date and unit is None:
+    if unit is None and re.fullmatch(_PACKED_DATE, first):
         return _from_text(column.cast(pa.string()), tz, day_first)
     if is_text(column) and not re.fullmatch(r"[-+]?\d+([.,]\d*)?([eE]\+?\d+)?", first):
         return _from_text(column, tz, day_first)
     return _from_epoch(column, unit, float(first.replace(",", ".") or 0), decimal_mark)
+
+
+def starts_near_zero(column: pa.Array) -> bool:
+    """Whether these are whole numbers too small for their size to tell a unit, as in an example.
+
+    >>> [starts_near_zero(pa.array([ts])) for ts in ("5", "0.5", "20240102", "1704153600")]
+    [True, False, False, False]
+    """
+    if is_text(column):
+        column = pc.utf8_trim_whitespace(column)
+    elif not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
+        return False
+    counts = cast(column, pa.int64())
+    if not counts or (first := counts[0].as_py()) is None:
+        return False
+    is_date = re.fullmatch(_PACKED_DATE, str(first)) or _is_day_number(first)
+    return abs(first) < _LEAST_EPOCH_SECONDS and not is_date
+
+
+def _is_day_number(number: float) -> bool:
+    """As a spreadsheet holds a date."""
+    return 20_000 < number < 80_000
 
 
 def _from_epoch(
@@ -81,7 +104,7 @@ def _from_epoch(
         # Each unit's thousandfold range covers the years 1973 to 2262.
         units = (unit for unit, size in UNIT_NS.items() if abs(first) * size < 1e20)
         unit = next(units, "ns")
-        if unit == "s" and 20_000 < first < 80_000:
+        if _is_day_number(first):
             raise BadCell(
                 0, f"{shown(column[0])} looks like a spreadsheet's day number, not a time"
             )

@@ -65,7 +65,11 @@ class FeaturePlan:
             given = {name: value for name, value in spec.scenarios.items() if name == DELAY.name}
             axes += sweep_axes("scenarios", given, [DELAY], "scenario")
             signals = SignalSet.load(
-                spec.data.signals, spec.resolve, max(axes[-1].values), stored.get(_STORED_SIGNALS)
+                spec.data.signals,
+                spec.resolve,
+                max(axes[-1].values),
+                stored.get(_STORED_SIGNALS),
+                small_unit=spec.data.time_unit or ("ns" if kind == "book" else "s"),
             )
         elif DELAY.name in spec.scenarios:
             raise SpecError("scenarios.delay: it delays signals, and there is no [data.signals]")

@@ -1,6 +1,8 @@
 """Reads the tables of `[data.signals]` into one history for each signal and symbol."""
 
+import logging
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -12,10 +14,12 @@ from numpy.typing import NDArray
 from fbops.data import cells
 from fbops.data.filesystem import expand, is_folder, list_folder
 from fbops.data.table import Table, read_table
+from fbops.data.times import starts_near_zero
 from fbops.errors import DataError, SpecError, suggest
 from fbops.runtime import get_device
 from fbops.spec.signals import Signals
 
+_LOG = logging.getLogger("fbops")
 _WHERE = "data.signals"
 _INDEX_COLUMN = re.compile(r"Unnamed: \d+|__index_level_\d+__")
 _TRUTH = {"true": 1.0, "false": 0.0, "": np.nan}
@@ -39,8 +43,11 @@ Histories = Mapping[str, Mapping[str | None, History]]
 """By signal and symbol. A signal that holds for every symbol has the one key None."""
 
 
-def read_histories(signals: Signals, locate: Callable[[str], str]) -> Histories:
-    """Of rows known at the same time, the last in the order of paths and lines counts."""
+def read_histories(signals: Signals, locate: Callable[[str], str], small_unit: str) -> Histories:
+    """Of rows known at the same time, the last in the order of paths and lines counts.
+
+    `small_unit` is what the market data would count, in times too small to tell their own.
+    """
     renamed = signals.columns
     if isinstance(renamed, tuple):
         renamed = {name: name for name in renamed}
@@ -49,7 +56,7 @@ def read_histories(signals: Signals, locate: Callable[[str], str]) -> Histories:
     for source in _sources(signals, locate):
         table = read_table(source, _WHERE, expect=(signals.known_at,))
         seen_columns += table.names
-        for name, symbol, history in _read(table, signals, renamed):
+        for name, symbol, history in _read(table, signals, renamed, small_unit):
             by_symbol = pieces.setdefault(name, {})
             by_symbol.setdefault(symbol, []).append(history)
             if None in by_symbol and len(by_symbol) > 1:
@@ -111,7 +118,7 @@ def _table_of_arrays(arrays: Mapping[str, Any]) -> pa.Table:
 
 
 def _read(
-    table: Table, signals: Signals, renamed: Mapping[str, str] | None
+    table: Table, signals: Signals, renamed: Mapping[str, str] | None, small_unit: str
 ) -> Iterator[tuple[str, str | None, History]]:
     if not table.has(signals.known_at):
         raise DataError(
@@ -120,17 +127,18 @@ def _read(
         )
     if not table.rows:
         return
-    known_at = table.times(
-        signals.known_at, signals.tz, signals.time_unit, day_first=signals.day_first
-    )
+    is_small = starts_near_zero(table.column(signals.known_at))
+    unit = signals.time_unit or (small_unit if is_small else None)
+    known_at = table.times(signals.known_at, signals.tz, unit, day_first=signals.day_first)
     keys = [table.find(signals.known_at)]
     groups: dict[str | None, Any] = {None: slice(None)}
-    if signals.symbol or table.has("symbol"):
-        keys.append(table.find(signals.symbol or "symbol"))
+    if symbol_column := signals.symbol or next(filter(table.has, ("symbol", "ticker")), None):
+        keys.append(table.find(symbol_column))
         codes, symbols = table.categories(keys[-1])
         if "" in symbols:
             row = int(np.argmax(codes == symbols.index("")))
             raise table.error(row, keys[-1], "the symbol is missing")
+        _warn_of_respellings(table, symbols)
         rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
         groups = dict(zip(symbols, rows, strict=False))
     if renamed is None:
@@ -142,6 +150,16 @@ def _read(
             values = _values(table, column)
             for symbol, chosen in groups.items():
                 yield name, symbol, History(known_at[chosen], values[chosen])
+
+
+def _warn_of_respellings(table: Table, symbols: list[str]) -> None:
+    """They stay apart, since some markets do tell symbols by their letter case."""
+    seen: dict[str, str] = {}
+    for symbol in symbols:
+        first = seen.setdefault(unicodedata.normalize("NFKC", symbol).casefold(), symbol)
+        if first != symbol:
+            _LOG.warning("%s: %r and %r are read as two symbols", table.source, first, symbol)
+            return
 
 
 def _is_signal(table: Table, name: str) -> bool:

@@ -37,8 +37,11 @@ class SignalSet:
         locate: Callable[[str], str],
         longest_delay: int,
         stored: bytes | None,
+        small_unit: str,
     ) -> Self:
-        histories = read_histories(signals, locate) if stored is None else _from_parquet(stored)
+        histories = (
+            read_histories(signals, locate, small_unit) if stored is None else _from_parquet(stored)
+        )
         max_age = signals.max_age
         if not isinstance(max_age, dict):
             max_age = {} if max_age is None else dict.fromkeys(histories, max_age)

@@ -1,5 +1,6 @@
 """A plan in words, for `fbops plan`."""
 
+from fbops.errors import printable
 from fbops.pipeline.plan import Plan
 from fbops.pipeline.stages import Schedule, counted
 
@@ -31,7 +32,7 @@ def describe_plan(plan: Plan, schedule: Schedule) -> str:
         f"{format_bytes(capacity.task_bytes)}; {_span([task.chunk_rows for task in tasks])} "
         "rows of a window at a time",
     }
-    return "\n".join(f"{label:<10} {text}" for label, text in lines.items())
+    return "\n".join(f"{label:<10} {printable(text)}" for label, text in lines.items())
 
 
 def _span(counts: list[int]) -> str:

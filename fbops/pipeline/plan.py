@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from fbops.data.model import Part, Window
 from fbops.engines.base import Job, prepare
-from fbops.errors import SpecError
+from fbops.errors import SpecError, printable
 from fbops.pipeline.variants import make_variants, with_params_file
 from fbops.results.manifest import as_json, checksum, describe, digest_of
 from fbops.spec.instrument import idle_override
@@ -105,7 +105,7 @@ def make_plan(
     for last in {(w.symbol, w.venue): place for place, w in enumerate(windows)}.values():
         windows[last] = replace(windows[last], ends_run=True)
     if warning := idle_override({window.symbol for window in windows}, spec.instruments):
-        _LOG.warning(warning)
+        _LOG.warning(printable(warning))
     plan = Plan(spec, job, variants, parts, windows, data_notes)
     if plan.backtests > MAX_BACKTESTS:
         raise SpecError(

@@ -4,6 +4,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from fbops.errors import printable
+
 _NOTE_EVERY_S = 60
 
 
@@ -57,7 +59,7 @@ class ConsoleProgress(LoggedProgress):
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
     def note(self, text: str) -> None:
-        self._console.print(text, soft_wrap=True)
+        self._console.print(printable(text), soft_wrap=True)
 
     @contextmanager
     def simulating(self, total: int, done: int) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,6 +18,11 @@ from fbops.spec.model import Spec
 SpecLike = str | os.PathLike[str] | Mapping[str, Any] | Spec
 
 _TABLE_ERRORS = ("model_type", "dict_type", "model_attributes_type")
+_PASTED = {
+    "```": "remove the ``` lines around the spec",
+    r"[\u2018\u2019\u201c-\u201e]": 'it has curly quotes; type straight ones, as in "1ms"',
+    r"[\xa0\u2000-\u200b\u202f\u3000]": "it has a no-break or other special space; retype it",
+}
 
 
 def load_spec(source: SpecLike) -> Spec:
@@ -49,15 +55,24 @@ def _read_toml(path: Path) -> dict[str, Any]:
         content = path.read_bytes()
     except OSError as error:
         raise SpecError(f"cannot read the spec: {error.strerror}") from None
+    text = re.sub(r"\r+\n|\r", "\n", _decode(content))
     try:
-        return tomllib.loads(_decode(content))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         hint = "; text and durations need quotes" if "value" in str(error).lower() else ""
         if "after a statement" in str(error):
             hint = '; a duration needs quotes, as in "1ms"'
         elif "escape" in str(error).lower() or "hex" in str(error):
             hint = "; write a Windows path with / or in 'single quotes'"
-        raise SpecError(f"not valid TOML: {error}{hint}") from None
+        raise SpecError(f"not valid TOML: {error}{_pasted(text, error) or hint}") from None
+
+
+def _pasted(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """A hint, if the parser stopped at something that came along from a web page or a document."""
+    if not (at := re.search(r"line (\d+), column (\d+)", str(error))):
+        return ""
+    rest = text.split("\n")[int(at[1]) - 1][int(at[2]) - 1 :]
+    return next((f"; {hint}" for mark, hint in _PASTED.items() if re.match(mark, rest)), "")
 
 
 def _decode(content: bytes) -> str:

@@ -103,7 +103,7 @@ def sweep_axes(
         if name not in by_name:
             where = f"{value.file}, column " if isinstance(value, TableColumn) else f"{table}."
             home = (homes or {}).get(name)
-            hint = f"it belongs in [{home}]" if home else suggest(name, by_name)
+            hint = f"it belongs in [{home}]" if home else suggest(name.lower(), by_name)
             raise SpecError(f"{where}{name}: unknown key; {hint}")
     return [_axis(f"{table}.{name}", given, knob, role) for name, knob in by_name.items()]
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import fbops
+from fbops.pipeline.progress import ConsoleProgress
 from tests.support.runs import assert_same_results, command, python
 
 DIRECT = ("--backend", "cpu", "--no-flow")
@@ -94,3 +95,20 @@ def test_the_demo_finds_the_planted_signal_and_keeps_edited_files(tmp_path):
     (tmp_path / "follow.py").write_text("mine")
     assert command("demo", "--out", tmp_path, *DIRECT).status == 2
     assert (tmp_path / "follow.py").read_text() == "mine"
+
+
+def test_control_characters_in_names_do_not_reach_the_terminal(tmp_path, capsys):
+    (tmp_path / "book.csv").write_text(
+        "ts_recv,symbol,bid_px_00,ask_px_00,bid_sz_00,ask_sz_00\n"
+        "2024-01-02T00:00:00Z,X\x1b[2J,99,100,5,5\n"
+    )
+    spec = tmp_path / "spec.toml"
+    text = 'name = "a\\u0007"\nstrategy = "quote"\ndata.paths = ["book.csv"]\ninstrument.tick = 1\n'
+    spec.write_text(text)
+    shown = command("plan", spec, "--backend", "cpu").out
+    assert r"a\x07 (book engine)" in shown
+    assert r"X\x1b[2J" in shown
+    spec.write_text(text + '"b\\u0007" = 1\n')
+    assert r"b\x07: unknown key" in command("plan", spec).err
+    ConsoleProgress().note("X\x1b[2J")
+    assert capsys.readouterr().err == "X\\x1b[2J\n"

@@ -7,6 +7,7 @@ import pytest
 
 import fbops
 from fbops.features.plan import FeaturePlan
+from fbops.spec.load import load_spec
 from tests.support.features import (
     MINUTE,
     SECOND,
@@ -213,3 +214,29 @@ def test_bad_arrays_and_delays_are_named():
         joined(ARRAYS, scenarios={"delay": "-1s"})
     with pytest.raises(fbops.SpecError, match=r"there is no \[data\.signals\]"):
         joined(None, scenarios={"delay": "1s"})
+
+
+@pytest.mark.parametrize(
+    ("kind", "data", "written", "expected"),
+    [
+        ("book", {}, "5", 5),
+        ("book", {"time_unit": "ms"}, "5", 5 * 10**6),
+        ("book", {}, "0.5", SECOND // 2),
+        ("book", {}, "20240102", 1_704_153_600 * SECOND),
+        ("bars", {}, "5", 5 * SECOND),
+    ],
+)
+def test_small_times_count_what_the_market_data_counts(tmp_path, kind, data, written, expected):
+    (tmp_path / "s.csv").write_text(f"known_at,p\n{written},1\n")
+    spec = load_spec({"data": {"signals": str(tmp_path / "s.csv"), **data}})
+    history = FeaturePlan.from_spec(spec, kind).signals.history("p", "X")
+    assert history.known_at.tolist() == [expected]
+
+
+def test_a_ticker_column_keeps_symbols_apart_and_a_respelling_is_told(tmp_path, caplog):
+    rows = "".join(f"{START},{symbol},{p}\n" for p, symbol in enumerate(["ES", "NQ", "es"]))
+    (tmp_path / "s.csv").write_text("known_at,Ticker,p\n" + rows)
+    spec = load_spec({"data": {"signals": str(tmp_path / "s.csv")}})
+    signals = FeaturePlan.from_spec(spec, "book").signals
+    assert [signals.history("p", symbol).values.tolist() for symbol in ("ES", "NQ")] == [[0], [1]]
+    assert "'ES' and 'es' are read as two symbols" in caplog.text

@@ -51,6 +51,7 @@ def test_the_rows_of_a_params_file_are_crossed_with_the_rest(tmp_path, content):
     ("text", "message"),
     [
         ("ofset\n1\n", "params.csv, column ofset: unknown key; did you mean 'offset'"),
+        ("OFFSET\n1\n", "column OFFSET: unknown key; did you mean 'offset'"),
         ("offset\n1\n1.5\n", "params.csv, row 2, column offset: 1.5 is not a whole number"),
         ("offset,skew\n1,1\n2,\n", "row 2, column skew: a value is missing"),
         ("offset\n1\n2\n1\n", "row 3 repeats row 1"),

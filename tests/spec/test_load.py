@@ -90,3 +90,23 @@ def test_instruments_override_by_pattern_and_then_by_name():
             (0.25, 20, 7),
             (0.25, 20, 5),
         ]
+
+
+@pytest.mark.parametrize("end", ["\r", "\r\r\n"])
+def test_a_spec_may_have_any_line_ends(tmp_path, end):
+    (tmp_path / "spec.toml").write_bytes(end.join(["[params]", "size = 2", ""]).encode())
+    assert load_spec(tmp_path / "spec.toml").params == {"size": 2}
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"),
+    [
+        ('```toml\nname = "a"\n```\n', "remove the ``` lines"),
+        ("name = \u201ca\u201d\n", "curly quotes"),
+        ('name =\xa0"a"\n', "no-break"),
+    ],
+)
+def test_what_came_along_with_a_pasted_spec_is_named(tmp_path, text, hint):
+    (tmp_path / "spec.toml").write_bytes(text.encode())
+    with pytest.raises(SpecError, match=f"line 1.*{hint}"):
+        load_spec(tmp_path / "spec.toml")

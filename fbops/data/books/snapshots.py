@@ -12,7 +12,7 @@ from fbops.data.batch import Batch, split, take
 from fbops.data.books import levels, vendor
 from fbops.data.model import LEVELS, NO_PRICE, PRINT_COLUMNS, level_columns
 from fbops.data.table import Table, TableFile
-from fbops.data.times import date_order
+from fbops.data.times import date_order, starts_near_zero
 from fbops.errors import DataError, SpecError, suggest
 from fbops.spec.data import Data
 
@@ -112,6 +112,7 @@ class _Reader:
         self._prices = [name for name in needed if name == "price" or "_px_" in name]
         self._in_nanos: bool | None = False if is_mapped(options) else None
         self._day_first = options.day_first
+        self._counts_ns: bool | None = None
         self._converters: dict[tuple[str, str], levels.PrintsFirst] = defaultdict(
             lambda: levels.PrintsFirst(self._depth)
         )
@@ -133,7 +134,9 @@ class _Reader:
         names, options = self.names, self._options
         if self._day_first is None:
             self._day_first = date_order(table.column(names["ts_recv"]))
-        unit = options.time_unit or ("ns" if self._has_actions else None)
+        if self._counts_ns is None:
+            self._counts_ns = self._has_actions or starts_near_zero(table.column(names["ts_recv"]))
+        unit = options.time_unit or ("ns" if self._counts_ns else None)
         ts = table.times(names["ts_recv"], options.tz or "UTC", unit, day_first=self._day_first)
         columns: dict[str, NDArray[Any]] = {"ts_recv": ts}
         if self._in_nanos is None:

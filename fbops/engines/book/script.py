@@ -15,7 +15,7 @@ from fbops.data.cells import is_text
 from fbops.data.in_memory import open_parquet, parquet_bytes
 from fbops.data.model import Window
 from fbops.data.table import Table, read_table
-from fbops.data.times import iso
+from fbops.data.times import iso, starts_near_zero
 from fbops.engines.book.layout import LARGEST, MESSAGE, ORDER_TYPES
 from fbops.errors import DataError, SpecError
 from fbops.spec.data import Data
@@ -50,8 +50,9 @@ class Script:
         if given is None:
             raise SpecError('data.orders: missing; strategy "script" sends the rows of that file')
         source = spec.resolve(given) if isinstance(given, str) else given
-        table = read_table(source, label="data.orders", expect=("ts", "id"))
-        return cls(table.source, table.unit, _checked_orders(table, spec.data).sort_by("ts"))
+        table = read_table(source, label="data.orders", expect=("ts", "id"), short_rows=True)
+        orders = _without_idle_cancels(_checked_orders(table, spec.data), table)
+        return cls(table.source, table.unit, _with_integer_ids(orders).sort_by("ts"))
 
     @classmethod
     def from_stored(cls, content: bytes) -> Self:
@@ -145,10 +146,6 @@ class Script:
 
 def _checked_orders(table: Table, data: Data) -> pa.Table:
     is_new = table.choices("action", {"new": True, "cancel": False})
-    ids = _ids(table)
-    table.refuse_any(
-        ~np.asarray(pc.is_in(ids, ids.filter(is_new))), "id", "is cancelled, but never sent"
-    )
     new = table.take(is_new)
 
     def spread(values: NDArray[Any], on_cancels: Any) -> NDArray[Any]:
@@ -168,7 +165,7 @@ def _checked_orders(table: Table, data: Data) -> pa.Table:
     return pa.table(
         {
             "ts": _times(table, data),
-            "id": ids,
+            "id": _ids(table),
             "type": spread(types, _CANCEL),
             "side": spread(new.choices("side", _SIDES), 0),
             "size": spread(sizes, 0.0),
@@ -189,12 +186,34 @@ def _times(table: Table, data: Data) -> NDArray[np.int64]:
         counted = np.asarray(pc.match_substring_regex(column.fill_null(""), r"^\s*\d+\s*$"))
     times = np.zeros(table.rows, np.int64)
     for rows in (counted, ~counted):
-        times[rows] = table.take(rows).times("ts", data.tz or "UTC", "ns", day_first=data.day_first)
+        some = table.take(rows)
+        unit = data.time_unit if starts_near_zero(some.column("ts")) else None
+        times[rows] = some.times("ts", data.tz or "UTC", unit or "ns", day_first=data.day_first)
     return times
 
 
 def _ids(table: Table) -> pa.Array:
-    """Integers if every one is a plain one, and otherwise text."""
+    """As text. A column that has passed through floats writes 7 as 7.0."""
     ids = pa.array(table.texts("id"), pa.string())
+    whole = pc.all(pc.match_substring_regex(ids, r"^\d+(\.0+)?$"), min_count=0).as_py()
+    return pc.replace_substring_regex(ids, r"\.0+$", "") if whole else ids
+
+
+def _without_idle_cancels(orders: pa.Table, table: Table) -> pa.Table:
+    """A log that starts in the middle of a day cancels orders from before its start."""
+    sent = orders["id"].filter(pc.not_equal(orders["type"], _CANCEL))
+    known = pc.is_in(orders["id"], sent.combine_chunks()).to_numpy()
+    if len(idle := table.places[~known]):
+        _LOG.warning(
+            f"{table.source}: {len(idle):,} of {table.rows:,} rows cancel an id that the log never "
+            f"sends, and do nothing; the first is on {table.unit} {idle[0]}"
+        )
+    return orders.filter(known)
+
+
+def _with_integer_ids(orders: pa.Table) -> pa.Table:
+    """If every one is a plain integer."""
+    ids = orders["id"]
     plain = pc.all(pc.match_substring_regex(ids, r"^(0|[1-9]\d{0,17})$"), min_count=0).as_py()
-    return ids.cast(pa.int64()) if plain else ids
+    place = orders.column_names.index("id")
+    return orders.set_column(place, "id", ids.cast(pa.int64())) if plain else orders

@@ -193,7 +193,7 @@ def test_a_saved_order_log_equals_a_clean_one(tmp_path):
         ("5,2,new,buy,limt,9,1", "line 3, column type: 'limt' is not one of market"),
         ("5,2,new,buy,market,,0", "line 3, column size: .* is not above zero"),
         ("5,1,new,buy,market,,1", "line 3, column id: 1 is used by an earlier order"),
-        ("5,7,cancel,,,,", "line 3, column id: .* is cancelled, but never sent"),
+        ("5,2,new,buy,limit,9", "line 3, column size: the value is missing"),
     ],
 )
 def test_a_bad_order_is_named(tmp_path, line, message):
