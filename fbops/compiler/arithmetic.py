@@ -45,6 +45,7 @@ _LARGEST_FOLDED_BITS = 1000
 
 
 def binary(flow: Flow, symbol: str, left: Value, right: Value) -> Value:
+    left, right = flow.not_none(left), flow.not_none(right)
     if not (is_number(left) and is_number(right)) or symbol == "@":
         raise Refusal(f"`{symbol}` is not supported for {describe(left)} and {describe(right)}")
     if (folded := _fold(symbol, left, right)) is not None:
@@ -77,12 +78,14 @@ def negate(flow: Flow, value: Value) -> Value:
             return flow.let(f"-{number.code}", float)
         return _on_ints(flow, "-", scalar(Const(0)), integer(number, "this"))
 
+    value = flow.not_none(value)
     known = known_number(value)
     return by_type(flow, value, apply) if known is None else Const(-known)
 
 
 def compare(flow: Flow, symbol: str, left: Value, right: Value) -> Value:
     """Exact for an int against a float, as Python is."""
+    left, right = flow.not_none(left), flow.not_none(right)
     if not (is_number(left) and is_number(right)):
         raise Refusal(f"`{symbol}` is not supported for {describe(left)} and {describe(right)}")
     if (folded := _fold(symbol, left, right)) is not None:

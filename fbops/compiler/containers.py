@@ -143,7 +143,7 @@ class Containers:
             for k, item in enumerate(items):
                 self.write(self._row(array, Const(k)), item)
             return
-        code = _stored(value, array.kind)
+        code = _stored(self.flow.not_none(value), array.kind)
         offset, span = scalar(array.offset).code, _span(array.offset)
         if not 1 < len(span) <= _LONGEST_CHOSEN_IN_STATE:
             self.flow.emit(f"{array.base}[{offset}] = {code};")
@@ -166,7 +166,7 @@ class Containers:
 
     def _place(self, index: Value, length: int) -> Value:
         """An index checked, and counted from the front."""
-        at = integer(index, "an index")
+        at = integer(self.flow.not_none(index), "an index")
         if at.high < -length or at.low >= length or length == 0:
             shown = "the index" if at.low < at.high else f"index {at.low}"
             raise Refusal(f"{shown} is out of range for a length of {length}")
@@ -204,6 +204,12 @@ class Containers:
         if part.step == 0:
             raise Refusal("the step of a slice cannot be zero")
         places = range(self.length(container))[part]
+        # A slice of an array stays an array: as a list, its `+` and `*` would mean something else.
+        if isinstance(container, Const) and isinstance(container.value, np.ndarray):
+            return Const(container.value[part])
+        if isinstance(container, Array) and not container.in_state and places and places.step == 1:
+            first = self._row(container, Const(places.start))
+            return replace(first, shape=(len(places), *first.shape))
         items = (self.get(container, Const(k)) for k in places)
         return collect(items) if is_tuple(container) else self.new_list(items)
 

@@ -12,6 +12,7 @@ from fbops.compiler.values import (
     Array,
     Const,
     Handle,
+    Maybe,
     Refusal,
     Value,
     bounds,
@@ -113,6 +114,8 @@ class Context:
     def result(self, value: Value) -> Value:
         """What the strategy's own `return` gives the engine."""
         if self._api.returns is not None:
+            if isinstance(value, Maybe):
+                value = self._flow.select(value.is_set, value.number, Const(0))
             return Const(0) if value == NONE else integer(value, "what a strategy returns")
         if value != NONE:
             raise Refusal("on this engine a strategy acts through ctx, and returns nothing")
@@ -125,10 +128,11 @@ class Context:
         return self._state[name]
 
     def _argument(self, method: str, param: str, value: Value, domain: Domain) -> str:
-        if domain is float:
-            return real(value).code
         if domain is bool:
             return scalar(truth(self._lists, value)).code
+        value = self._flow.not_none(value)
+        if domain is float:
+            return real(value).code
         what = f"`{param}` of ctx.{method}"
         number = integer(value, what)
         _, low, high = bounds(domain)

@@ -21,6 +21,7 @@ from fbops.compiler.values import (
     Const,
     Handle,
     Local,
+    Maybe,
     Refusal,
     Stream,
     Unusable,
@@ -28,6 +29,7 @@ from fbops.compiler.values import (
     constant,
     describe,
     integer,
+    is_number,
     known_number,
 )
 from fbops.errors import suggest
@@ -38,7 +40,7 @@ DEBUGGING = (Const(print), Const(breakpoint))
 _PLAIN = (int, float, str, Enum, NoneType)
 _NAMES = {
     "Dict": "a dict", "DictComp": "a dict", "Set": "a set", "SetComp": "a set",
-    "JoinedStr": "an f-string", "Starred": "`*` here", "Delete": "`del`", "ClassDef": "`class`",
+    "Starred": "`*` here", "Delete": "`del`", "ClassDef": "`class`",
     "ImportFrom": "`import`", "YieldFrom": "`yield`", "TryStar": "`try`",
     "AsyncFunctionDef": "`async`", "Slice": "assigning to a slice",
 }  # fmt: skip
@@ -129,6 +131,11 @@ class Expressions(ABC):
             return self.context.attribute(owner, name)
         if isinstance(owner, Local) and name == "append":
             return _Append(owner)
+        if isinstance(owner, Array) and owner.in_state and name in ("append", "pop", "insert"):
+            raise Refusal(
+                f"a list in the state keeps its length, so it has no `.{name}`; "
+                "shift it, as in `ctx.state.past = ctx.state.past[1:] + [value]`"
+            )
         if not isinstance(owner, Const):
             raise Refusal(f"`.{name}` is not supported on {describe(owner)}")
         try:
@@ -190,6 +197,12 @@ class Expressions(ABC):
                 return self.lists.new_list(self._comprehend(scope, node))
             case ast.GeneratorExp():
                 return Stream(self._comprehend(scope, node))
+            case ast.JoinedStr(parts):
+                return Const("".join(_text(of(part)) for part in parts))
+            case ast.FormattedValue(given, -1, None):
+                return of(given)
+            case ast.FormattedValue():
+                raise Refusal("an f-string with a format or a conversion is not supported")
             case ast.Lambda():
                 return self.define(scope, node)
             case ast.Call():
@@ -223,7 +236,7 @@ class Expressions(ABC):
             if isinstance(op, ast.Is | ast.IsNot):
                 if NONE not in (left, right):
                     raise Refusal("`is` can only compare with None; use `==`")
-                flag: Value = Const(left == right)
+                flag = _is_none(left if right == NONE else right)
             elif isinstance(op, ast.In | ast.NotIn):
                 flag = any_true(
                     self.lists, (self._equal(left, x) for x in self.lists.iterate(right))
@@ -237,11 +250,17 @@ class Expressions(ABC):
 
     def _equal(self, left: Value, right: Value) -> Value:
         match left, right:
-            case (Choice(index, names), Const(name)) | (Const(name), Choice(index, names)):
-                if not isinstance(name, str) or name not in names:
-                    hint = suggest(str(name), names)
+            case (Const(None), other) | (other, Const(None)) if is_number(other):
+                return Const(False)
+            case (Maybe(is_set, number), other) | (other, Maybe(is_set, number)):
+                return self.flow.select(is_set, self._equal(number, other), _is_none(other))
+            case (Choice() as choice, Const(name)) | (Const(name), Choice() as choice):
+                if not isinstance(name, str) or name not in choice.names:
+                    if not choice.is_param:
+                        return Const(False)
+                    hint = suggest(str(name), choice.names)
                     raise Refusal(f"{name!r} is not one of this param's choices; {hint}")
-                left, right = index, Const(names.index(name))
+                left, right = choice.index, Const(choice.names.index(name))
             case Const(a), Const(b) if isinstance(a, _PLAIN) and isinstance(b, _PLAIN):
                 return Const(bool(a == b))
         return arithmetic.compare(self.flow, "==", left, right)
@@ -306,6 +325,16 @@ class Expressions(ABC):
 def unsupported(node: ast.AST) -> Refusal:
     name = type(node).__name__
     return Refusal(f"{_NAMES.get(name, f'`{name.lower()}`')} is not supported in a strategy")
+
+
+def _is_none(value: Value) -> Value:
+    return invert(value.is_set) if isinstance(value, Maybe) else Const(value == NONE)
+
+
+def _text(value: Value) -> str:
+    if not (isinstance(value, Const) and isinstance(value.value, str | int | float)):
+        raise Refusal(f"an f-string can hold only constant text and numbers, not {describe(value)}")
+    return format(value.value)
 
 
 def _is_numpy(value: Value) -> bool:

@@ -17,8 +17,10 @@ from fbops.compiler.values import (
     INT_MAX,
     INT_MIN,
     NONE,
+    Choice,
     Const,
     Items,
+    Maybe,
     Mixed,
     Refusal,
     Scalar,
@@ -36,7 +38,7 @@ MAX_TRANSLATION_STEPS = 200_000
 MAX_LOOP_STEPS = 1_000_000
 
 _ALWAYS = Const(True)
-_UNSET = Unusable("is not set on every path to this line")
+_UNSET = Unusable("is not set on every path to this line; set it before the branch or loop")
 
 Variables = dict[Hashable, Value]
 Copy = tuple[str, str]
@@ -113,6 +115,13 @@ class Flow:
 
     def leave_if(self, condition: str, first: str = "") -> None:
         self.emit(f"if (FB_UNLIKELY({condition})) {{ {first}{self._leave} }}")
+
+    def not_none(self, value: Value) -> Value:
+        """A value about to be used as a number."""
+        if not isinstance(value, Maybe):
+            return value
+        self.fail_if(f"!{value.is_set.code}", "a number is needed here, not None")
+        return value.number
 
     def label(self) -> Label:
         return Label(f"L{self.serial()}")
@@ -225,6 +234,17 @@ class Flow:
             return first
         if all(map(is_number, values)):
             return self._blend_numbers(values, fresh, wide)
+        numbers = [each.number if isinstance(each, Maybe) else each for each in values]
+        numbers = [each for each in numbers if each != NONE]
+        if all(map(is_number, numbers)):
+            is_set = self._variable(bool)
+            fresh.add(is_set.code)
+            return Maybe(is_set, self._blend_numbers(numbers, fresh, wide))
+        if all(map(_names, values)):
+            names = tuple(dict.fromkeys(name for value in values for name in _names(value)))
+            index = self._variable(int, 0, len(names) - 1)
+            fresh.add(index.code)
+            return Choice(index, names, is_param=False)
         rows = [row for row in map(_tuple_items, values) if row is not None]
         if len(rows) == len(values):
             if len(set(map(len, rows))) > 1:
@@ -237,7 +257,7 @@ class Flow:
         second = "a different one" if other == describe(first) else other
         return Unusable(
             f"is {describe(first)} on one path and {second} on another; "
-            "only numbers, and tuples of them, can differ between paths"
+            "only numbers, None, strings, and tuples of them, can differ between paths"
         )
 
     def _blend_numbers(self, values: Sequence[Value], fresh: set[str], wide: bool) -> Value:
@@ -254,6 +274,20 @@ class Flow:
             return variable(float)
         whole = variable(int, [as_mixed(value).integer for value in values])
         return Mixed(variable(bool), whole, variable(float))
+
+
+def _names(value: Value) -> tuple[str, ...]:
+    """The strings that a value may be."""
+    if isinstance(value, Const) and isinstance(value.value, str):
+        return (value.value,)
+    return value.names if isinstance(value, Choice) else ()
+
+
+def _renumbered(value: Value, names: Sequence[str]) -> str:
+    """C++ for the place of a string among `names`."""
+    *others, last = (names.index(name) for name in _names(value))
+    index = value.index.code if isinstance(value, Choice) else ""
+    return f"({''.join(f'{index} == {k} ? {place} : ' for k, place in enumerate(others))}{last})"
 
 
 def _tuple_items(value: Value) -> tuple[Value, ...] | None:
@@ -275,6 +309,16 @@ def _copies(target: Value, value: Value, fresh: set[str]) -> list[Copy] | None:
             return None
         parts = zip(vars(target).values(), vars(as_mixed(value)).values(), strict=True)
         return [(part.code, source.code) for part, source in parts]
+    if isinstance(target, Choice) and target.index.code in fresh:
+        if not _names(value) or not set(_names(value)) <= set(target.names):
+            return None
+        return [(target.index.code, _renumbered(value, target.names))]
+    if isinstance(target, Maybe) and target.is_set.code in fresh:
+        if not isinstance(value, Maybe):
+            zero = Const(0.0 if scalar(target.number).kind is float else False)
+            value = Maybe(scalar(Const(value != NONE)), zero if value == NONE else value)
+        number = _copies(target.number, value.number, fresh)
+        return None if number is None else [(target.is_set.code, value.is_set.code), *number]
     if isinstance(target, Items) and (fresh or target is not value):
         items = _tuple_items(value)
         if items is None or len(items) != len(target.items):

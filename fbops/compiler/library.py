@@ -13,6 +13,7 @@ from fbops.compiler.values import (
     NONE,
     Const,
     Items,
+    Maybe,
     Refusal,
     Scalar,
     Stream,
@@ -42,6 +43,8 @@ class Range(Value):
 def truth(lists: Containers, value: Value) -> Value:
     if isinstance(value, Const) and isinstance(value.value, int | float | str | Mapping | None):
         return Const(bool(value.value))
+    if isinstance(value, Maybe):
+        return lists.flow.select(value.is_set, truth(lists, value.number), Const(False))
     if is_sequence(value):
         return Const(lists.length(value) > 0)
     if not is_number(value):
@@ -82,6 +85,8 @@ def call_builtin(
         inspect.signature(handler).bind(lists, *args, **keywords)
     except TypeError:
         raise Refusal(f"these arguments of `{name}` are not supported") from None
+    if function is not bool:
+        args = [lists.flow.not_none(arg) for arg in args]
     numbers = [known_number(arg) for arg in args]
     if function in _FOLDED and not keywords and None not in numbers:
         try:

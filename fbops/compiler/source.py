@@ -81,8 +81,9 @@ def _has_its_numbers(node: Definition | ast.AsyncFunctionDef, code: CodeType) ->
             module = compile(ast.Module([node], []), "", "exec", optimize=1)
     except SyntaxError:  # It has `nonlocal`, which is refused later.
         return True
-    again = next(c for c in module.co_consts if getattr(c, "co_name", "") == code.co_name)
-    return _numbers(again.co_consts) <= _numbers(code.co_consts)
+    # There is none for a generic function, whose code lies one level deeper.
+    again = (c for c in module.co_consts if getattr(c, "co_name", "") == code.co_name)
+    return all(_numbers(each.co_consts) <= _numbers(code.co_consts) for each in again)
 
 
 def _numbers(constants: tuple[object, ...]) -> set[str]:

@@ -63,6 +63,15 @@ class Mixed(Value):
 
 
 @dataclass(frozen=True)
+class Maybe(Value):
+    """None on one path and a number on another. `number` means nothing unless `is_set`."""
+
+    is_set: Scalar
+    number: Value
+    noun = "a number that is None on some paths"
+
+
+@dataclass(frozen=True)
 class Items(Value):
     """A tuple, or what a list holds now."""
 
@@ -94,11 +103,12 @@ class Array(Value):
 
 @dataclass(frozen=True)
 class Choice(Value):
-    """A param that takes one of a few names, as its place among them."""
+    """A param or a variable that takes one of a few names, as its place among them."""
 
     index: Scalar
     names: tuple[str, ...]
-    noun = "a param with choices"
+    is_param: bool = True
+    noun = "a string that is known only at run time"
 
 
 @dataclass(frozen=True)

@@ -173,3 +173,9 @@ def test_a_file_edited_after_its_import(tmp_path):
     caller = define("@fbops.strategy\ndef run(ctx):\n    return helper(ctx.x)", **scope)
     with pytest.raises(StrategyError, match=r"mine\.py, line 6: .*changed after it was imported"):
         translate(caller, api)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="type parameters came with Python 3.12")
+def test_a_generic_helper():
+    text = "def same[T](x: T):\n    return x\n@fbops.strategy\ndef run(ctx):\n    same(ctx.x)"
+    assert translate(define(text), API).uses == {"x"}

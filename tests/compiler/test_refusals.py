@@ -8,7 +8,7 @@ from fbops.compiler.translate import translate
 from fbops.errors import StrategyError
 from tests.support.translated import API, ROW, Batch, define
 
-NAMES = {"TABLE": [1, 2, 3], "WORDS": {"a": 1}, "VECTOR": np.ones(3)}
+NAMES = {"TABLE": [1, 2, 3], "WORDS": {"a": 1}, "VECTOR": np.ones(3), "GRID": np.ones((3, 3))}
 STATE = '{"count": 0, "flag": False, "ring": [0.0, 0.0]}'
 
 
@@ -31,7 +31,11 @@ def strategy_of(body):
         ("global TABLE", "`global` is not supported"),
         ("yield 1", "`yield` is not supported"),
         ("a = {'k': ctx.i}", "a dict is not supported"),
-        ("a = f'{ctx.i}'", "an f-string is not supported"),
+        ("a = f'{ctx.i}'", "an f-string can hold only constant text and numbers"),
+        ("a = f'{1:02d}'", "an f-string with a format"),
+        ("a = VECTOR[1:] * 2", "is not supported for"),
+        ("a = VECTOR[:1] + VECTOR[2:]", "is not supported for"),
+        ("a = GRID[ctx.i][1:] * 2", "is not supported for"),
         ("a = sorted(TABLE)", "`sorted` cannot be called"),
         ("a = np.sqrt(ctx.x)", "`sqrt` cannot be called"),
         ("a = np.ones(3)", "`ones` of numpy cannot be translated"),
@@ -44,7 +48,7 @@ def strategy_of(body):
         ("a = nothing", "`nothing` is not defined"),
         ("a += 1", "`a` is read before it is set"),
         ("if ctx.i:\n    a = 1\nctx.put_int(a)", "`a` is not set on every path"),
-        ("a = None\nif ctx.i:\n    a = 1\nctx.put_int(a)", "only numbers, and tuples of them"),
+        ("a = 'b'\nif ctx.i:\n    a = 1\nctx.put_int(a)", "only numbers, None, strings"),
         ("ctx.put_int(ctx.i / 2)", r"must be an int, not a float; use round\(\)"),
         ("ctx.put_int(max(0, ctx.x))", "an int on one path and a float on another"),
         ("ctx.put_int(2**70)", "does not fit in 64 bits"),
@@ -58,7 +62,7 @@ def strategy_of(body):
         ("ctx.state.count = ctx.x", "start it at 0.0"),
         ("ctx.state.flag = ctx.i", "holds bools"),
         ("ctx.state.ring = [1, 2, 3]", "has 2 items, not 3"),
-        ("ctx.state.ring.append(1)", "`.append` is not supported"),
+        ("ctx.state.ring.append(1)", "keeps its length, so it has no `.append`; shift it"),
         ("TABLE[0] = 1", "a constant cannot be changed"),
         ("a = TABLE[3]", "index 3 is out of range"),
         ("a = TABLE[ctx.x]", "an index must be an int"),

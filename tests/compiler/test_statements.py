@@ -19,6 +19,7 @@ STATE = {
 NAMES = {
     "STATE": STATE,
     "PRIMES": (2, 3, 5, 7, 11, 13, 17),
+    "SIGNS": {"up": 1, "calm": 0, "down": -1},
     "SHORT": [1, 2.5, -3],
     "PAIRS": [(1, 0.5), (2, 0.25), (3, 0.125)],
     "MATRIX": np.arange(12.0).reshape(3, 4),
@@ -63,6 +64,90 @@ SCALER = Scaler()
 double = lambda value: 2 * value
 """
 BODIES = {
+    "a helper that may return None": """
+        def side_of(value, enter=0.5):
+            if value > enter:
+                return 1
+            if value < -enter:
+                return -1
+        side = side_of(x)
+        if side is not None:
+            ctx.put_int(ctx.level(side))
+        put(side or 0.5)
+        put(bool(side) + 2 * (side == 1) + 4 * (side != None) + 8 * (side in (None, -1)))
+        put(side == side_of(s, enter=1))
+        put((s if i > 0 else None) or 7)
+        put((i if s else None) == (x if j > 0 else None))
+        put(not (0 if s else None))
+    """,
+    "None until a loop finds a number": """
+        best = place = None
+        for k in range(s):
+            if best is None or x * k > best:
+                best, place = (x * k if k else 0), k
+        put(-1 if best is None else best)
+        if place:
+            put(PRIMES[place])
+        first = None
+        for prime in PRIMES:
+            if i % prime == 0:
+                first = prime
+                break
+        put(first is None)
+        put([None, 2, None, 0.5][s] or -1)
+    """,
+    "None used as a number": """
+        a = None if i % 3 == 0 else j
+        if s == -3:
+            put(a + 1)
+        elif s == -2:
+            put(-a)
+        elif s == -1:
+            put(a < 2)
+        elif s == 0:
+            put(max(a, 0) + abs(a))
+        elif s == 1:
+            ctx.state.count = a
+        elif s == 2:
+            put(ctx.state.long[a])
+        else:
+            ctx.put_int(a)
+    """,
+    "a string that depends on the path": """
+        def regime_of(value):
+            if abs(value) < 0.5:
+                return "calm"
+            return "up" if value > 0 else "down"
+        regime = regime_of(x)
+        put((regime == "up") + 2 * (regime in ("calm", "never")) + 4 * (regime != "down"))
+        phase = "start"
+        for k in range(s):
+            if phase == "start":
+                phase = "middle"
+            elif phase == "middle" and i > 0:
+                phase = regime
+        for name in ("start", "middle", "calm", "up", "down"):
+            put(phase == name)
+        put(SIGNS[regime] + SIGNS[("down", "up")[j % 2]] * 10)
+    """,
+    "slices of arrays": """
+        put(sum(MATRIX[1][1:]) + MATRIX[1:][i % 2][s])
+        put(sum(MATRIX[i % 3][1:3]) + MATRIX[i % 3][2:][j % 2] + sum(MATRIX[i % 3][::-2]))
+    """,
+    "f-strings of constants": """
+        for word in ("ai",):
+            put(SETTINGS[f"g{word}n"] + (f"p{1 + 1}" == "p2"))
+    """,
+    "names that C++ keeps, and odd text": """
+        "*/ \\\\ ??/ {0} é"
+        double, goto, λ, v1, L1 = i, j, x, 0, 0
+        for template in range(3):
+            v1 += 0.5 if template > s else 1
+            L1 -= double // -3 + goto % -4
+        assert λ < 2, '"{}" */ λ'
+        put(v1)
+        put(L1 + round(double / 2) + (lambda new=2: new**s)())
+    """,
     "elif and early return": """
         if i > 5:
             put(1)

@@ -273,8 +273,9 @@ def crossing(ctx, *, margin: float = 0.0, every: int = 1):
     ctx.state.above = above
     if crossed and ctx.position == 0:
         ctx.state.crosses += 1
-        if ctx.state.crosses % every == 0 and ctx.ts > 0 and ctx.open > -1e9:
-            return fbops.BUY if above else fbops.SELL
+        due = ctx.state.crosses % every == 0 and ctx.ts > 0 and ctx.open > -1e9
+        side = fbops.BUY if above else fbops.SELL
+        return side if due else None
     return None
 
 
