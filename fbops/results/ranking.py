@@ -90,9 +90,15 @@ def rank(run: RunReader, top: int = 10) -> Ranking:
         "This ranking is in-sample: the best of many looks good by chance alone. "
         "`fbops select` gives out-of-sample figures."
     ]
-    if failed := summary["error"].drop_null():
+    failed = np.flatnonzero(summary["error"].is_valid())
+    if len(failed) == summary.num_rows:
+        title, notes = f"{run.manifest['name']}: NO RESULT, since every variant met an error", []
+    if len(failed):
+        first = int(failed[0])
         notes.append(
-            f"{len(failed):,} of the variants met an error, and never rank; the first: {failed[0]}"
+            f"Warning: {len(failed):,} of the variants met an error, and never rank; "
+            f"the first: {summary['error'][first]}\n"
+            f"That is variant {first}{_params_of(run, first)}."
         )
     if "orders_refused" in summary.column_names and (
         refused := np.count_nonzero(summary["orders_refused"].fill_null(0))
@@ -102,6 +108,17 @@ def rank(run: RunReader, top: int = 10) -> Ranking:
             "declare more with @fbops.strategy(orders=N)."
         )
     return Ranking(title, ["variant", *(axis["name"] for axis in axes), *_FIGURES], rows, notes)
+
+
+def _params_of(run: RunReader, variant: int) -> str:
+    """Also those that are not swept, since one bad value may stop every variant."""
+    (values,) = run.table("variants").slice(variant, 1).to_pylist()
+    params = ", ".join(
+        f"{axis['name']} = {_shown(spell(values[axis['column']], axis['kind']), '')}"
+        for axis in run.manifest["axes"]
+        if axis["role"] == "param"
+    )
+    return f", whose params are {params}" if params else ""
 
 
 def _shown(value: Any, style: str) -> str:

@@ -25,3 +25,14 @@ def test_errors_never_rank_and_names_stay_text(small_spec, tmp_path, monkeypatch
     assert str(run).startswith(NAME)
     assert "&lt;b&gt;es&lt;/b&gt;" in run._repr_html_()
     assert ranking.markdown().startswith(r"\<b\>es\</b\> \| \[x\](y)")
+
+
+def test_a_bad_param_that_stops_every_variant_is_the_headline(small_spec, tmp_path, monkeypatch):
+    monkeypatch.chdir(small_spec.parent)
+    changes = {"params": {"size": -1, "offset": [0, 1]}, "scenarios": {}}
+    run = run_quietly(tomllib.loads(small_spec.read_text()) | changes, tmp_path)
+    title, warning, params = str(run).splitlines()
+    assert "NO RESULT" in title
+    assert warning.startswith("Warning: 2 of the variants met an error")
+    assert "`size` of ctx.quote must be from 0" in warning
+    assert "size = -1" in params
