@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fbops.errors import printable
 from fbops.results.reader import RunReader
 from fbops.spec.sweep import spell
 
@@ -125,7 +126,7 @@ def _shown(value: Any, style: str) -> str:
     if value is None:
         return "-"
     text = format(value, style or (".6g" if isinstance(value, float) else ""))
-    return text if text.isprintable() else ascii(text)
+    return printable(text)
 
 
 def _inert(text: str) -> str:

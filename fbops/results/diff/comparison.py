@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from html import escape
 from typing import Any
 
+from fbops.errors import printable
 from fbops.results.diff.fills import describe_fill
 
 Entry = dict[str, Any]
@@ -151,7 +152,7 @@ def _fill(found: Comparison) -> Iterator[str]:
 
 def _joined(lines: Iterable[str]) -> str:
     """A symbol cannot start a line of its own, or steer a terminal."""
-    return "\n".join(line if line.isprintable() else ascii(line)[1:-1] for line in lines)
+    return "\n".join(map(printable, lines))
 
 
 def _finite(value: Any) -> Any:

@@ -12,6 +12,7 @@ import pyarrow.csv
 
 _FORMULA = r"(^|[;\t\r\n])(\s*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}])"
 """Where a spreadsheet would start one, also if it splits cells on semicolons or tabs."""
+from fbops.errors import printable
 
 
 def number(value: float | None, style: str = ",.2f") -> str:
@@ -32,7 +33,7 @@ def label(value: Any, width: int = 60) -> str:
     """One line, with what would not show spelled out."""
     text = f"{value:.6g}" if isinstance(value, float) else str(value)
     text = text if len(text) <= width else f"{text[: width - 1]}…"
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return printable(text)
 
 
 def moment(ts: int, unit: Any = "s") -> str:

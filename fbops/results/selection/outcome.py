@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from fbops.errors import printable
 from fbops.results.ranking import Ranking
 from fbops.spec.sweep import spell
 
@@ -125,4 +126,4 @@ def _param(name: str, params: dict[str, Any] | None) -> str:
     is_duration = name.endswith("_ns") and isinstance(value, int) and value >= 0
     value = spell(value, "duration" if is_duration else "str")
     text = format(value, ".6g" if isinstance(value, float) else "")
-    return text if text.isprintable() else ascii(text)
+    return printable(text)
