@@ -68,8 +68,10 @@ FB_FN void replay_block(const ReplayArgs& args, i64 window, i64 first, int lane,
   Borrowed<Backtest> own_backtest;
   Borrowed<user::State> own_state;
   AtHand at_hand;
-  Account& account = accounts[lane] = home.account;
-  Desk& desk = SHARED_DESK ? desks[lane] = home.desk : own_desk.take(home.desk);
+  Account& account = accounts[lane];
+  account = home.account;
+  Desk& desk = SHARED_DESK ? desks[lane] : own_desk.take(home.desk);
+  if (SHARED_DESK) desk = home.desk;
   Backtest& backtest = own_backtest.take(home.backtest);
   user::State& state = own_state.take(home_state);
   const f64 queue_power = args.scenarios[variant].queue_power;
