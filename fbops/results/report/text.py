@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from fbops.errors import printable
+
 _FORMULA = r"(^|[;\t\r\n])(\s*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}])"
 """Where a spreadsheet would start one, also if it splits cells on semicolons or tabs."""
-from fbops.errors import printable
 
 
 def number(value: float | None, style: str = ",.2f") -> str:
