@@ -6,7 +6,9 @@ from fbops.runtime import Source
 
 SERIES = """\
 #include "metrics/performance.cuh"
-struct Args { const f64* profits; const i64* offsets; const i64* tails; f64* heaps; fb::Performance* out; };
+struct Args {
+  const f64* profits; const i64* offsets; const i64* tails; f64* heaps; fb::Performance* out;
+};
 FB_KERNEL(accumulate, Args) {
   fb::Performance& own = args.out[thread];
   f64* heap = args.heaps + args.offsets[thread];

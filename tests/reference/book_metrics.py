@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from itertools import pairwise
 
 
 def profit_before(exchange, ts):
@@ -30,7 +31,7 @@ def trade_profits(exchange):
 def metrics(exchange, window, sample, capital, periods):
     edges = [*range(window.start, window.end, sample), window.end]
     curve = [profit_before(exchange, edge) for edge in edges]
-    returns = [(b - a) / capital for a, b in zip(curve, curve[1:], strict=False)]
+    returns = [(b - a) / capital for a, b in pairwise(curve)]
     first, last = ((ts - window.start) // sample for ts in (window.first_ts, window.last_ts))
     lowest = sorted(returns[first : last + 1])[: math.ceil((last - first + 1) / 20)]
     peak = drawdown = fraction = 0.0

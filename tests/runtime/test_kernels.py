@@ -25,7 +25,9 @@ FB_BLOCK_KERNEL(reverse, Args, 64, 1) {
   i64* shared = reinterpret_cast<i64*>(scratch);
   for (i64 at = lane; at < args.width; at += lanes) shared[at] = block * args.width + at;
   fb::sync();
-  for (i64 at = lane; at < args.width; at += lanes) args.out[block * args.width + at] = shared[args.width - 1 - at];
+  for (i64 at = lane; at < args.width; at += lanes) {
+    args.out[block * args.width + at] = shared[args.width - 1 - at];
+  }
 }
 """
 
