@@ -109,7 +109,7 @@ def test_from_the_gpu(gpu):
     ("content", "options"),
     [
         (CSV.encode(), {}),
-        (gzip.compress(CSV.encode()), {}),
+        (gzip.compress(CSV.encode(), mtime=0), {}),
         (CSV.replace(",", ";").replace("0.", "0,").replace("\n", "\r\n").encode("utf-8-sig"), {}),
         (b"Model 7\n\nKnown_At,p,note\n1709546580,0.75,up\n1709546490,0.25,down\n", {}),
         (
