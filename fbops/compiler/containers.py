@@ -14,6 +14,7 @@ import numpy as np
 from fbops.compiler import arithmetic
 from fbops.compiler.api import Kind
 from fbops.compiler.flow import Flow
+from fbops.compiler.replaced import forget_names_of, held
 from fbops.compiler.values import (
     CPP_TYPE,
     Array,
@@ -79,6 +80,11 @@ class Containers:
             yield from value.items
         elif isinstance(value, Const) and isinstance(value.value, Mapping):
             yield from map(constant, value.value)
+        elif isinstance(value, Array) and value.in_state:
+            with held(self.flow, value) as current:
+                for place in range(value.shape[0]):
+                    self.flow.step()
+                    yield self.get(current(), Const(place))
         else:
             place = 0
             while place < self.length(value):
@@ -134,6 +140,8 @@ class Containers:
         return load(array.offset)
 
     def write(self, array: Array, value: Value) -> None:
+        if value == array:
+            return
         if array.shape:
             items = list(self.iterate(self._snapshot(value)))
             if len(items) != array.shape[0]:
@@ -142,6 +150,7 @@ class Containers:
                 )
             for k, item in enumerate(items):
                 self.write(self._row(array, Const(k)), item)
+            forget_names_of(self.flow, array)
             return
         code = _stored(self.flow.not_none(value), array.kind)
         offset, span = scalar(array.offset).code, _span(array.offset)

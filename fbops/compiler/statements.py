@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from types import FunctionType
 
 from fbops.compiler import arithmetic
@@ -10,6 +11,7 @@ from fbops.compiler.context import Context, bind
 from fbops.compiler.expressions import DEBUGGING, Expressions, unsupported
 from fbops.compiler.flow import Label
 from fbops.compiler.library import Range, invert
+from fbops.compiler.replaced import held
 from fbops.compiler.scopes import Function, Scope, assigned_names
 from fbops.compiler.source import SourceFile, find_definition, read_source
 from fbops.compiler.strategy import Strategy
@@ -89,8 +91,10 @@ class Interpreter(Expressions):
                     raise unsupported(starred[0])
                 if len(items) != len(targets):
                     raise Refusal(f"{len(items)} values cannot be unpacked into {len(targets)}")
-                for each, item in zip(targets, items, strict=True):
-                    self.assign(scope, each, item)
+                with ExitStack() as stack:
+                    waiting = [stack.enter_context(held(self.flow, item)) for item in items]
+                    for each, item in zip(targets, waiting, strict=True):
+                        self.assign(scope, each, item())
             case _:
                 raise unsupported(target)
 

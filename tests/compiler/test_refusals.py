@@ -9,7 +9,7 @@ from fbops.errors import StrategyError
 from tests.support.translated import API, ROW, Batch, define
 
 NAMES = {"TABLE": [1, 2, 3], "WORDS": {"a": 1}, "VECTOR": np.ones(3), "GRID": np.ones((3, 3))}
-STATE = '{"count": 0, "flag": False, "ring": [0.0, 0.0]}'
+STATE = '{"count": 0, "flag": False, "ring": [0.0, 0.0], "grid": [[0, 1], [2, 3]]}'
 
 
 def strategy_of(body):
@@ -63,6 +63,12 @@ def strategy_of(body):
         ("ctx.state.flag = ctx.i", "holds bools"),
         ("ctx.state.ring = [1, 2, 3]", "has 2 items, not 3"),
         ("ctx.state.ring.append(1)", "keeps its length, so it has no `.append`; shift it"),
+        ("a = ctx.state.ring\nctx.state.ring = [1, 2]\nb = a[0]", "`a` is a list .* assigned anew"),
+        ("a = ctx.state.grid[0]\nif ctx.i:\n    ctx.state.grid[ctx.j] = 1, 2\nb = a[0]", "anew"),
+        ("a = ctx.state.grid[1:]\nctx.state.grid = a * 2\nb = a[0][0]", "copy it first"),
+        ("g = ctx.state.grid\ng[0], g[1] = g[1], g[0]", "copy it first"),
+        ("for k, v in enumerate(ctx.state.ring):  #\n    ctx.state.ring = v, k", "copy it first"),
+        ("r = ctx.state.ring\nwhile ctx.i:\n    ctx.state.ring = r[1], r[0]", "copy it first"),
         ("TABLE[0] = 1", "a constant cannot be changed"),
         ("a = TABLE[3]", "index 3 is out of range"),
         ("a = TABLE[ctx.x]", "an index must be an int"),

@@ -259,6 +259,14 @@ BODIES = {
         ctx.state.grid = [ctx.state.grid[1], ctx.state.grid[0]]
         ctx.state.ring = ctx.state.ring[1:] + [i]
         put(ctx.state.ring[2]), put(ctx.state.grid[0][0])""",
+    "names for state lists outlive changes elsewhere": """
+        grid, first, old = ctx.state.grid, ctx.state.grid[0], list(ctx.state.ring)
+        grid[1] = [i, j, s]
+        ctx.state.ring = [x] * 4
+        ctx.state.grid = grid
+        put(first[1]), put(grid[1][0]), put(old[2])
+        grid[0], grid[1] = list(grid[1]), list(grid[0])
+        put(grid[0][1]), put(grid[1][1])""",
     "order of evaluation": """
         ctx.state.grid[tick(ctx) % 2][0] += tick(ctx)
         put(ctx.state.count + tick(ctx))
