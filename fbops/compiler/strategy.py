@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Any, Literal, overload
 
@@ -58,6 +58,7 @@ def strategy(
     state: Mapping[str, Any] | None = None,
     orders: int = 0,
     choices: Mapping[str, Sequence[str]] | None = None,
+    minimums: Mapping[str, float] | None = None,
     datasets: Mapping[str, Columns | Sequence[Columns]] | None = None,
 ) -> Callable[[Callable[..., Any]], Strategy]: ...
 
@@ -69,6 +70,7 @@ def strategy(
     state: Mapping[str, Any] | None = None,
     orders: int = 0,
     choices: Mapping[str, Sequence[str]] | None = None,
+    minimums: Mapping[str, float] | None = None,
     datasets: Mapping[str, Columns | Sequence[Columns]] | None = None,
 ) -> Strategy | Callable[[Callable[..., Any]], Strategy]:
     """Mark `function(ctx, *, params...)` as a strategy, to be translated for the CPU and the GPU.
@@ -78,6 +80,7 @@ def strategy(
         orders: How many limit, post-only and stop orders may be open on a side, besides that of
             `ctx.quote`. One always may.
         choices: The names that a `str` param can take. Any other `str` param names a feature.
+        minimums: The least value that a spec may give a param.
         datasets: Result datasets to make from the final state, as `{dataset: {column: source}}`.
             A source is a name in the state, or a list of labels.
     """
@@ -92,7 +95,7 @@ def strategy(
             named = _choices(choices or {})
             fields = state_fields({} if state is None else state)
             tables = check_datasets(datasets or {}, fields)
-            knobs = _knobs(function, named)
+            knobs = _with_minimums(_knobs(function, named), minimums or {})
         except (Refusal, SpecError) as refusal:
             raise Place(source, function.__code__.co_firstlineno).error(str(refusal)) from None
         return Strategy(function, source, knobs, named, fields, orders, tables)
@@ -125,6 +128,21 @@ def _knobs(function: FunctionType, choices: Mapping[str, tuple[str, ...]]) -> tu
         if name not in names:
             raise Refusal(f"choices: there is no param {name!r}; {suggest(str(name), names)}")
     return tuple(_knob(param, choices.get(param.name)) for param in params)
+
+
+def _with_minimums(knobs: Sequence[Knob], minimums: Mapping[str, float]) -> tuple[Knob, ...]:
+    if not isinstance(minimums, Mapping):
+        raise Refusal('minimums must be a dict, such as {"size": 1}')
+    numeric = {knob.name: knob for knob in knobs if knob.kind in ("int", "float")}
+    for name, given in minimums.items():
+        if name not in numeric:
+            hint = suggest(str(name), numeric)
+            raise Refusal(f"minimums: there is no int or float param {name!r}; {hint}")
+        (least,) = sweep_values(f"minimums: {name}", [given], numeric[name])
+        numeric[name] = knob = replace(numeric[name], minimum=least)
+        if knob.default is not REQUIRED:
+            sweep_values(f"the default of `{name}`", knob.default, knob)
+    return tuple(numeric.get(knob.name, knob) for knob in knobs)
 
 
 def _knob(param: inspect.Parameter, choices: tuple[str, ...] | None) -> Knob:

@@ -6,7 +6,7 @@ from typing import Any
 import fbops
 
 
-@fbops.strategy
+@fbops.strategy(minimums={"size": 0, "max_position": 0})
 def quote(
     ctx: Any,
     *,

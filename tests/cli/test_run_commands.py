@@ -64,6 +64,7 @@ def test_replay_writes_the_audit_trail(clean_run, tmp_path):
     ("old", "new", "message"),
     [
         ("offset =", "ofset =", "params.ofset: unknown key; did you mean 'offset'?"),
+        ("offset =", "size = [1, -1]\noffset =", "params.size: -1 is below the minimum, 0"),
         ('"1us"', "1", 'scenarios.latency: the duration 1 has no unit; did you mean "1ms"?'),
         ('paths = ["data/*.mbp-10.parquet"]', "", "data.paths: missing"),
         ("tick = 0.25", "", "tick"),

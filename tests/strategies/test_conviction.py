@@ -220,6 +220,12 @@ def test_a_probability_out_of_range_stops_the_backtest():
     assert metrics["error"][0].as_py().endswith("a horizon's probability is outside 0 to 1")
 
 
+@pytest.mark.parametrize("params", [{"max_lots": -1}, {"weight_floor": [0.1, 0]}, {"stop": -8}])
+def test_params_out_of_range_are_refused_before_the_run(params):
+    with pytest.raises(SpecError, match=rf"params\.{next(iter(params))}: .* below the minimum"):
+        on_market("conviction", {"horizons": HORIZONS}, params)
+
+
 def test_a_run_warm_starts_the_next(tmp_path):
     spec = {"strategy": "conviction", **market(2, 2400).write(tmp_path / "data")}
 

@@ -28,6 +28,8 @@ KELLY_FLOOR = 0.25
 WEIGHT_FLOOR = 0.05
 STOP_TICKS = 8.0
 DECAY = 0.5
+_NOT_NEGATIVE = ("threshold", "max_lots", "band", "vol_target", "kelly_floor", "stop", "trail")
+_MINIMUMS = {**dict.fromkeys(_NOT_NEGATIVE, 0), "decay": 0, "weight_floor": 1e-9}
 
 
 class Model(NamedTuple):
@@ -36,7 +38,7 @@ class Model(NamedTuple):
 
 
 def declare(model: Model, records: Mapping[str, Any]) -> dict[str, Any]:
-    """The `state` and `datasets` of a strategy."""
+    """The `state`, `minimums` and `datasets` of a strategy."""
     if not isinstance(model.diagnosed, bool):
         raise SpecError(f"options.diagnostics: must be true or false, not {model.diagnosed!r}")
     series = len(model.horizons) + 1  # The last is the conviction.
@@ -54,7 +56,7 @@ def declare(model: Model, records: Mapping[str, Any]) -> dict[str, Any]:
     if model.diagnosed:
         state |= diagnostics.starting_state(len(model.horizons))
         datasets["diagnostics"] = diagnostics.dataset(model.horizons)
-    return {"state": state, "datasets": datasets}
+    return {"state": state, "minimums": _MINIMUMS, "datasets": datasets}
 
 
 def observe(ctx: Any, model: Model) -> list[float]:
