@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -129,7 +129,7 @@ def _with_arguments(
         value = own.get(axis.name)
         # A list of one is still an axis, so that a sweep can be narrowed and keep its columns.
         if isinstance(value, Mapping | list):
-            axes.append(Axis(f"{name}_{axis.name}", axis.kind, "param", axis.values))
+            axes.append(replace(axis, name=f"{name}_{axis.name}"))
             swept[axis.name] = axes[-1].column
         else:
             fixed[axis.name] = axis.values[0]

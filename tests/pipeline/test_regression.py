@@ -306,6 +306,25 @@ def test_a_newly_swept_limit_is_matched_where_it_is_off(small_spec, clean_run, t
     assert (back.counts["variants"], back.counts["dropped_variants"]) == (100, 100)
 
 
+@pytest.mark.parametrize(("before", "period"), [({"period": 9}, 9), ({}, 14)])
+def test_a_newly_swept_argument_of_a_feature_is_matched_at_its_old_value(
+    small_spec, tmp_path, before, period
+):
+    def with_rsi(**arguments):
+        features = {"mid": {"kind": "mid"}, "rsi": {"kind": "rsi", "source": "mid", **arguments}}
+        spec = tomllib.loads(small_spec.read_text()) | {"features": features, "scenarios": {}}
+        spec["params"] = {"signal": "rsi", "gain": -0.02}
+        return fbops.Spec(**spec).located(str(small_spec.parent))
+
+    baseline = run_quietly(with_rsi(**before), tmp_path / "baseline")
+    found = check(with_rsi(period=[3, 9, 14]), baseline, tmp_path / "swept")
+    assert found.passed
+    assert (found.counts["variants"], found.counts["new_variants"]) == (1, 2)
+    fills = fbops.open(tmp_path / "swept").metrics().groupby("rsi_period")["fills"].sum()
+    assert list(fills.index[fills == baseline.metrics()["fills"].sum()]) == [period]
+    assert fbops.diff(tmp_path / "swept", baseline).passed
+
+
 def test_a_new_param_is_matched_at_its_default_and_a_moved_fault_is_no_drift(own_spec, tmp_path):
     file, faulty = own_spec.parent / "mine.py", ONE_SIDE.replace("< most", "< most // offset")
     spec = {**tomllib.loads(own_spec.read_text()), "strategy": "mine.py:bidder", "scenarios": {}}

@@ -1,5 +1,6 @@
 """Which window and which variant of a run stands for each of the baseline's."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from fbops.errors import SpecError
 from fbops.results.reader import RunReader
+from fbops.spec.sweep import REQUIRED, Knob, sweep_values
 
 UNMATCHED = -1
 
@@ -34,7 +37,7 @@ def match_variants(baseline: RunReader, run: RunReader) -> Variants:
 
     What has one value in each is a setting, so that a changed fee shows as drift rather than as a
     set of variants that nothing can be compared with. A run that lacks an axis counts as having
-    had its default.
+    had the feature's fixed argument, or else the default.
     """
     old, new = axes_of(baseline), axes_of(run)
     swept = {c: axis for axes in (old, new) for c, axis in axes.items() if axis["values"] > 1}
@@ -43,11 +46,11 @@ def match_variants(baseline: RunReader, run: RunReader) -> Variants:
         if column in old and column in new:
             continue
         owner, lacking = (0, 1) if column in old else (1, 0)
-        if "default" not in axis:
+        value = _value_in((baseline, run)[lacking], axis)
+        if value is REQUIRED:
             obstacle = f"only the {('baseline', 'run')[owner]} has {axis['name']}, and sweeps it"
             return Variants(np.full(tables[0].num_rows, UNMATCHED), [], obstacle)
-        default = pa.scalar(axis["default"], tables[owner][column].type)
-        filled = pa.repeat(default, tables[lacking].num_rows)
+        filled = pa.repeat(pa.scalar(value, tables[owner][column].type), tables[lacking].num_rows)
         tables[lacking] = tables[lacking].append_column(column, filled)
     matches = _match(tables[0], tables[1], list(swept))
     return Variants(matches, [axis for column, axis in swept.items() if column in new])
@@ -55,6 +58,19 @@ def match_variants(baseline: RunReader, run: RunReader) -> Variants:
 
 def axes_of(run: RunReader) -> dict[str, dict[str, Any]]:
     return {axis["column"]: axis for axis in run.manifest["axes"]}
+
+
+def _value_in(run: RunReader, axis: Mapping[str, Any]) -> Any:
+    """The one value that a run without this axis had, or `REQUIRED` if that is unknown."""
+    for feature, table in run.manifest["spec"]["features"].items():
+        for argument, given in table.items():
+            if f"{feature}_{argument}" == axis["name"]:
+                try:
+                    (value,) = sweep_values(argument, given, Knob(argument, axis["kind"], None))
+                except SpecError:  # It named a param.
+                    return REQUIRED
+                return value
+    return axis.get("default", REQUIRED)
 
 
 def _match(baseline: pa.Table, run: pa.Table, columns: list[str]) -> Matches:
