@@ -150,7 +150,8 @@ def _quote_on_cpu(bench: Bench) -> Iterator[Figure]:
         replays.job.simulate(replays.windows, chunks.__iter__, variants, device)
 
     simulate()
-    seconds, counters = bench.measure(simulate)
+    # As long in all as the peer's run, so that a passing stall of the machine weighs the same.
+    seconds, counters = bench.measure(simulate, repeats=15)
     mean_fills = np.mean([each["count"] for each in peer["fills"]])
     note = f"the same fills on both sides: a mean of {mean_fills:,.0f} a variant"
     yield Figure("fbops, kernel time", replays.work / counters.kernel_seconds, RATE)
@@ -178,7 +179,8 @@ CASES = [
         "quote-cpu",
         "cpu",
         _TILED + "One core; offsets 0 and 1 x 8 latencies x 2 queue models. hftbacktest runs the "
-        "same strategy with wait_next_feed, the ROI vector book and no logging.",
+        "same strategy with wait_next_feed, the ROI vector book and no logging. fbops's time is "
+        "the median of 15 runs.",
         _quote_on_cpu,
     ),
 ]

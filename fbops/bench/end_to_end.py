@@ -13,8 +13,12 @@ from fbops.pipeline.workers import Workers
 _TOTAL_ROWS = 200_000_000
 _YEAR_OF_ES_ROWS = 252 * 10_000_000
 _GPUS_OF_ESTIMATE = 8
-_SHAPES = ((1, 64), (1, 256), (1, 1_024), (1, 4_096), (4, 4_096))
-"""Windows x variants, rising."""
+_SHAPES = (
+    *((1, rows, variants) for rows in (2**12, 2**16) for variants in (1, 64, 1_024)),
+    *((1, WINDOW_ROWS, variants) for variants in (1, 64, 256, 1_024, 4_096)),
+    (4, WINDOW_ROWS, 4_096),
+)
+"""Windows x rows x variants."""
 
 
 def _large_run(bench: Bench) -> Iterator[Figure]:
@@ -36,31 +40,32 @@ def _large_run(bench: Bench) -> Iterator[Figure]:
     yield Figure("estimate for a year of ES on eight GPUs", minutes, "min", note=note)
 
 
+def _quote_variants(count: int) -> dict[str, Any]:
+    """That many of `quote_spec`'s variants: 1, 64, or a multiple of 128."""
+    spec = quote_spec()
+    params, scenarios = spec["params_file"], spec["scenarios"]
+    if count <= len(params):
+        return spec | {"params_file": params[:count], "scenarios": {}}
+    latency_count = count // len(params) // len(scenarios["queue"])
+    return spec | {"scenarios": scenarios | {"latency": latencies(latency_count)}}
+
+
 def _gpu_against_cpus(bench: Bench) -> Iterator[Figure]:
     cores = usable_cores()
     with cpu_cluster(cores) as on_cpus, Workers(Settings("gpu", workers=1)) as workers:
         clients = {"cpu": on_cpus, "gpu": workers.client_for(workers.capacity(work=0))}
-        data = tiled_dataset(bench, on_cpus, max(_SHAPES)[0], WINDOW_ROWS)
-
-        def spec_of(windows: int, variants: int) -> dict[str, Any]:
-            spec = quote_spec() | data | {"data": {"paths": data["data"]["paths"][:windows]}}
-            count = variants // len(spec["params_file"])
-            if count == 1:
-                return spec | {"scenarios": {}}
-            return spec | {"scenarios": spec["scenarios"] | {"latency": latencies(count // 2)}}
-
         small = tiled_dataset(bench, on_cpus, cores, 1_000)
         for backend, client in clients.items():
-            for shape in (_SHAPES[0], _SHAPES[-1]):
-                timed_run(bench, spec_of(*shape) | small, backend=backend, client=client)
-        for windows, variants in _SHAPES:
-            spec = spec_of(windows, variants)
+            for variants in (64, 4_096):
+                timed_run(bench, _quote_variants(variants) | small, backend=backend, client=client)
+        for windows, rows, variants in _SHAPES:
+            spec = _quote_variants(variants) | tiled_dataset(bench, on_cpus, windows, rows)
             cpu_seconds, cpu_run = timed_run(bench, spec, backend="cpu", client=clients["cpu"])
             gpu_seconds, gpu_run = timed_run(bench, spec, backend="gpu", client=clients["gpu"])
             if not gpu_run.metrics().equals(cpu_run.metrics()):
                 raise AssertionError("the GPU's metrics differ from the CPU's")
             yield Figure(
-                f"{windows} x {variants:,} variants, GPU over {cores} CPU workers",
+                f"{windows} x {rows:,} rows x {variants:,} variants, GPU over {cores} CPU workers",
                 cpu_seconds / gpu_seconds,
                 "x",
                 note=f"{gpu_seconds:.2f} s against {cpu_seconds:.2f} s",
@@ -78,8 +83,9 @@ CASES = [
     Case(
         "crossover-gpu",
         "gpu",
-        "Growing sweeps of `quote` on windows of 2**20 rows, through `fbops.run` on one warm GPU "
-        "worker and on a warm worker for each CPU core. One run each; the metrics must be equal.",
+        "Growing sweeps of `quote` on windows of 2**12 to 2**20 rows, through `fbops.run` on one "
+        "warm GPU worker and on a warm worker for each CPU core. One run each; the metrics must "
+        "be equal.",
         _gpu_against_cpus,
     ),
 ]
