@@ -16,6 +16,11 @@ MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none", "nat", "<na
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?|[-+]?inf(inity)?", re.I | re.A)
 _CURRENCY = re.compile(r"^([-+]?)[$\u20ac\xa3\xa5]\s?|\s?[$\u20ac\xa3\xa5]$")
 _GROUP_MARKS = "'\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+_GROUPED = re.compile(
+    rf"[-+]?([1-9]\d{{0,2}}([,{_GROUP_MARKS}]\d{{3}})+|[1-9]\d?(,\d\d)+,\d{{3}})(\.\d*)?"
+)
+"""In thousands, or in lakhs and crores as in 1,23,456."""
+_THIRTY_SECONDS = re.compile(r"\s*\d{2,3}'([0-2]\d|3[01])\d?\s*")
 
 
 class BadCell(Exception):
@@ -58,12 +63,15 @@ def parse_number(cell: str | None, decimal_mark: str | None = ".") -> Decimal | 
     if decimal_mark == "," and re.fullmatch(r"[-+]?(0?\.\d+|\d+\.(\d{0,2}|\d{4,}))", text):
         raise ValueError(f"{shown(cell)} has a point, in a file with decimal commas")
     if decimal_mark is None and re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
-        raise ValueError(f"the comma in {shown(cell)} may mark decimals or thousands; use points")
+        raise ValueError(
+            f"the comma in {shown(cell)} may mark decimals or thousands; use decimal points, "
+            "or for books and bars set data.decimal"
+        )
     if decimal_mark == "," or (
         decimal_mark is None and re.fullmatch(r"[^,]*,\d+|.*\..*\..*", text)
     ):
         plain = text.translate({ord(","): ".", ord("."): ","})
-    if re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}([,{_GROUP_MARKS}]\d{{3}})+(\.\d*)?", plain):
+    if _GROUPED.fullmatch(plain):
         plain = re.sub(f"[,{_GROUP_MARKS}]", "", plain)
     plain = unicodedata.normalize("NFKC", plain) if plain.isprintable() else plain
     if _PLAIN.fullmatch(plain) and not re.search("[\u00b2\u00b3\u00b9\u2070-\u209f]", text):
@@ -74,6 +82,12 @@ def parse_number(cell: str | None, decimal_mark: str | None = ".") -> Decimal | 
 
 def _parse_each(column: pa.Array, decimal_mark: str | None) -> list[Decimal | None]:
     cells = column.to_pylist()
+    # A bond's 110'165 would pass for Swiss thousands.
+    if (first := next(filter(None, cells), None)) and all(
+        map(_THIRTY_SECONDS.fullmatch, filter(None, cells))
+    ):
+        cause = f"{shown(first)} looks like a price in 32nds; write it as a plain number"
+        raise BadCell(cells.index(first), cause)
     parsed = {}
     for cell in dict.fromkeys(cells):
         try:

@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import chain, pairwise, zip_longest
 
 import numpy as np
 import pyarrow as pa
@@ -34,6 +34,7 @@ _SPACES_IN_A_TABLE = 4
 _VALUE = re.compile(r"[-+$]?[.,]?\d[\d\s.,:/+\-TZeE]*(UTC|AM|PM)?")
 _DECIMAL_COMMA = re.compile(r"[-+]?(\d[\d.\s]*,(\d{1,2}|\d{4,})|(0|\d{4,}|\d+[.\s][\d.\s]+),\d+)")
 _DECIMAL_POINT = re.compile(r"[-+]?(\d[\d,]*\.(\d{1,2}|\d{4,})|(0|\d{4,})\.\d+)")
+_THOUSANDS_POINTS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+")
 
 Line = tuple[int, list[str]]
 """A line's number, from 1, and its cells."""
@@ -119,6 +120,8 @@ def _normalised(block: bytes) -> bytes:
     if b"\0" in block:
         block = re.sub(rb"(?<!\0)\0{1,64}(?=[,;\t|\"\n])", b"", block)  # Fixed-width padding.
     if not block.isascii():
+        block = block.replace(b"\n" + codecs.BOM_UTF8, b"\n")  # Where files were joined.
+        block = block.removeprefix(codecs.BOM_UTF8)
         try:
             block.decode()
         except UnicodeDecodeError:
@@ -180,9 +183,9 @@ def find_layout(path: str, expect: Collection[str] = ()) -> Layout:
     else:
         first_line = header[0] + 1 + sum(cell.count("\n") for cell in header[1])
         names = header[1][: _filled_width(header[1])]
-    cells = [cell for line, cells in head[:200] if line >= first_line for cell in cells]
+    rows = [cells for line, cells in head[:200] if line >= first_line]
     return Layout(
-        separator, _decimal_mark(cells, separator), names, header is not None, first_line, head
+        separator, _decimal_mark(rows, separator), names, header is not None, first_line, head
     )
 
 
@@ -210,6 +213,12 @@ def _is_data(cells: list[str], width: int) -> bool:
     return values > 0 and (values > 1 or sum(map(bool, cells)) >= min(width, 3))
 
 
+def _numbers_the_columns(cells: list[str]) -> bool:
+    """The header that pandas writes for a frame without names, after any cell for its index."""
+    numbers = cells[cells[0] == "" :]
+    return len(numbers) > 4 and numbers == [str(place) for place in range(len(numbers))]
+
+
 def _find_header(head: list[Line], expect: set[str]) -> Line | None:
     def known(line: Line) -> int:
         return len(expect.intersection(map(folded, line[1])))
@@ -217,6 +226,8 @@ def _find_header(head: list[Line], expect: set[str]) -> Line | None:
     def filled(line: Line) -> int:
         return sum(map(bool, line[1]))
 
+    if _numbers_the_columns(head[0][1]):
+        return head[0]
     width = _usual([_filled_width(cells) for _, cells in head])
     above: list[Line] = []
     for line in head[:50]:
@@ -228,12 +239,24 @@ def _find_header(head: list[Line], expect: set[str]) -> Line | None:
     return best if best and (known(best) or 2 * filled(best) >= width) else None
 
 
-def _decimal_mark(cells: list[str], separator: str) -> str | None:
+def _decimal_mark(rows: list[list[str]], separator: str) -> str | None:
+    cells = list(chain.from_iterable(rows))
     if any(map(_DECIMAL_POINT.fullmatch, cells)):
         return "."
     if any(map(_DECIMAL_COMMA.fullmatch, cells)):
         return ","
-    return "." if separator == "," else None
+    if separator == ",":
+        return "."
+    return "," if any(map(_points_mark_thousands, zip_longest(*rows, fillvalue=""))) else None
+
+
+def _points_mark_thousands(column: Sequence[str]) -> bool:
+    """As in 1.234.567, or in 1.160 beside 950: with three decimals, that would be 950.000."""
+    grouped = list(filter(_THOUSANDS_POINTS.fullmatch, column))
+    if any(cell.count(".") > 1 for cell in grouped):
+        return True
+    has_bare = any(re.fullmatch(r"[1-9]\d{0,2}", cell) for cell in column)
+    return has_bare and any(cell.endswith("0") for cell in grouped)
 
 
 def cell_blocks(

@@ -175,6 +175,7 @@ def test_intraday_layouts(write, vendor):
         ("Data,Otwarcie,Najwyzszy,Najnizszy,Zamkniecie,Wolumen", "{t:%Y-%m-%d},{p},{v}"),
         ("Index,ES.Open,ES.High,ES.Low,ES.Close,ES.Volume", "{t:%d-%b-%y},{p},{v}"),
         (HEADER, "{t:%y/%m/%d},{p},{v}"),
+        ("Date ,Open ,High ,Low ,Close ,Shares Traded ", "{t:%d-%b-%Y},{p},{v}"),
         ("day,month,year,open,high,low,close,volume", "{t.day},{t.month},{t.year},{p},{v}"),
         (HEADER, "{t:%d.%m.%y},{p},{v}"),
         ("", "{t:%Y%m%d};{o};{h};{l};{c};{v}"),
@@ -220,6 +221,15 @@ def test_frames_and_parquet(tmp_path):
         assert_same(read(source))
     assert_same(read(pd.DataFrame(frame.reset_index().to_numpy())))
     assert read(frame, symbol="YM").symbol == "YM"
+
+
+@pytest.mark.parametrize("index", [False, True])
+def test_a_frame_saved_with_numbered_columns(tmp_path, index):
+    klines = pd.DataFrame([line.split(",") for line in lines("{s}000,{p},{v}")])
+    klines.to_csv(tmp_path / "ES.csv", index=index)
+    assert_same(read(str(tmp_path / "ES.csv")))
+    klines.drop(columns=5).to_csv(tmp_path / "ES.csv", index=index)
+    assert np.isnan(read(str(tmp_path / "ES.csv")).rows["volume"]).all()
 
 
 @pytest.mark.parametrize("by_ticker", [False, True])

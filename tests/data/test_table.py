@@ -59,6 +59,8 @@ SAVED = {
     "currency": CLEAN.replace("1234", "$1234").replace("-0.25", "-$0.25"),
     "header case": CLEAN.replace("ts,name,price", "TS,Name ,PRICE"),
     "repeated header": CLEAN.replace("5\n", "5\nts,name,price\n", 1),
+    "joined files with byte-order marks": "\ufeff"
+    + CLEAN.replace("5\n", "5\n\ufeffts,name,price\n", 1),
     "json lines": pd.read_csv(io.StringIO(CLEAN)).to_json(orient="records", lines=True),
     "parquet": pd.read_csv(io.StringIO(CLEAN), parse_dates=["ts"], index_col="ts").to_parquet(),
 }
@@ -126,6 +128,26 @@ def test_a_file_with_no_header_has_numbered_columns(tmp_path):
     file = open_table(saved(tmp_path, "20240102 100000;1.5\n20240113 100001;2\n"))
     assert (file.has_header, file.names) == (False, ["1", "2"])
     assert next(file.blocks()).times("1").tolist() == TIMES
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("x;n\n16.800;1.234.567\n16.955;5\n", [16800, 16955]),
+        ("x;n\n950;1\n1.160;2\n", [950, 1160]),
+        ("x;n\n148.120;950\n148.000;1160\n", [148.12, 148]),
+        ("x;n\n148.123;1\n148;2\n", [148.123, 148]),
+        ('x,n\n"1,23,456.5",1\n"12,34,56,789",2\n', [123456.5, 123456789]),
+        ("x;n\n11'165;1\n11'480;2\n", [11165, 11480]),
+    ],
+)
+def test_marks_between_digits(tmp_path, content, expected):
+    assert read_table(saved(tmp_path, content)).numbers("x").tolist() == expected
+
+
+def test_a_price_in_32nds_is_not_taken_for_thousands(tmp_path):
+    with pytest.raises(DataError, match=r"line 2, column x: .110'165. looks like a price in 32nds"):
+        read_table(saved(tmp_path, "x,n\n110'165,1\n110'310,2\n")).numbers("x")
 
 
 def test_values_are_typed_as_they_look(tmp_path):

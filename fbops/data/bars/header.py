@@ -19,7 +19,7 @@ _SPELLINGS = {
     "schluss schlusskurs zuletzt cloture dernier cierre ultimo fechamento chiusura zamkniecie "
     "cl закрытие цена 收盘 收盘价 終値",
     "volume": "volume vol v pxvolume totalvolume realvolume basevolume volumefrom volumen wolumen "
-    "объем 成交量 出来高",
+    "sharestraded totaltradedquantity объем 成交量 出来高",
     "tick_volume": "tickvol tickvolume",
     "ts_open": "tsopen opentime timeopen starttime barstart windowstart timeperiodstart start",
     "ts_close": "tsclose closetime timeclose endtime barend windowend timeperiodend end",

@@ -92,7 +92,7 @@ def read_table_of_bars(source: Any, data: Data) -> Stamped:
 
 def _is_named(file: TableFile) -> bool:
     """pandas numbers the columns of a file that it reads without a header."""
-    return file.has_header and not all(name.isdigit() for name in file.names)
+    return file.has_header and not all(name.isdigit() for name in file.names if name)
 
 
 def _distinct(names: list[str]) -> list[str]:
@@ -108,7 +108,7 @@ def _roles(file: TableFile, first: Table, data: Data) -> tuple[dict[str, str], d
         roles = find_roles(first.names, given)
         others = {name: extra_name(name) for name in first.names}
     else:
-        guessed, named = guess_roles(first.take(np.arange(min(first.rows, _SAMPLE_ROWS))))
+        guessed, named = guess_roles(_without_row_numbers(first.take(slice(_SAMPLE_ROWS))))
         if given.keys() & CLOCK_ROLES:
             guessed = {role: name for role, name in guessed.items() if role not in CLOCK_ROLES}
         roles = {role: name for role, name in guessed.items() if name not in given.values()} | given
@@ -132,6 +132,13 @@ def _roles(file: TableFile, first: Table, data: Data) -> tuple[dict[str, str], d
         if name and column not in used and name not in (*BAR_COLUMNS, *extras.values()):
             extras[column] = name
     return roles, extras
+
+
+def _without_row_numbers(table: Table) -> Table:
+    """pandas writes them in a column with no name."""
+    if "" not in table.names or holds_a_date(table, ""):
+        return table
+    return replace(table, columns={name: table.columns[name] for name in table.names if name})
 
 
 def _parsed(
