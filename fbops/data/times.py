@@ -8,15 +8,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fbops.data.cells import BadCell, cast, is_missing, is_text, refuse_any, shown, to_integers
+from fbops.data.cells import (
+    BadCell,
+    cast,
+    is_missing,
+    is_text,
+    refuse_any,
+    shown,
+    to_floats,
+    to_integers,
+)
 
 DAY_NS = 86_400 * 10**9
 UNIT_NS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _NAIVE = pa.timestamp("ns")
 UTC_NS = pa.timestamp("ns", "UTC")
+DAY_AND_MONTH = r"\d{1,2}[-/.]\d{1,2}[-/.]"
 _YEAR_LAST = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4})"
 _PACKED_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?"
 _LEAST_EPOCH_SECONDS = 10**8
+_RECENT_SECONDS = (6e8, 4e9)
+"""1989 to 2096: a count in this range, or a power of 1,000 times it, shows its own unit."""
 _RESPELLINGS = (
     (r"^(\d{4})(\d\d)(\d\d)($|[ T_-]|\d{4}$|\d{6}$)", r"\1-\2-\3 \4"),
     (r"^(\d{4})[/.](\d{1,2})[/.](\d{1,2})", r"\1-\2-\3"),
@@ -29,7 +41,11 @@ _RESPELLINGS = (
     (r"(:\d\d),(\d)", r"\1.\2"),
     (r"(\.\d{9})\d+", r"\1"),
     (r" ?(UTC|GMT|z)$", "Z"),
-    (r" (UTC|GMT)?([-+]\d\d:?\d\d)$", r"\2"),
+    # Left as it is, pandas would read UTC+2 as two hours behind.
+    (r" ?(UTC|GMT)([-+])(\d)($|:)", r" \20\3\4"),
+    (r" (UTC|GMT)?([-+]\d\d)$", r"\2:00"),
+    (r" (UTC|GMT)?([-+]\d\d:?\d\d)( \([\w ]+\))?$", r"\2"),
+    (r"^\d{4}-\d\d$", r"\0-01"),
     (r" $", ""),
 )
 
@@ -100,15 +116,29 @@ def _from_epoch(
     if is_text(column) and cast(column, pa.int64()) is None:
         rounded = np.asarray(pc.match_substring_regex(column, r"^\d[.,]\d{0,5}[eE]\+?(09|9|1\d)$"))
         refuse_any(rounded, column, "has lost digits, as in a spreadsheet; export the times again")
-    if unit is None:
-        # Each unit's thousandfold range covers the years 1973 to 2262.
-        units = (unit for unit, size in UNIT_NS.items() if abs(first) * size < 1e20)
-        unit = next(units, "ns")
-        if _is_day_number(first):
-            raise BadCell(
-                0, f"{shown(column[0])} looks like a spreadsheet's day number, not a time"
-            )
-    times = to_integers(column, decimal_mark, UNIT_NS[unit])
+    if unit is not None:
+        return _scaled(column, UNIT_NS[unit], decimal_mark)
+    if 10**5 <= first < 10**6 or re.fullmatch(r"0\d{5}", str(column[0])):
+        raise BadCell(0, f"{shown(column[0])} looks like part of a date or time; write it in full")
+    if _is_day_number(first):
+        raise BadCell(0, f"{shown(column[0])} looks like a spreadsheet's day number, not a time")
+    counts = np.abs(to_floats(column, decimal_mark))
+    refuse_any(np.isnan(counts), column, "is not a time")
+    # Binance went from milliseconds to microseconds in 2025, so joined files hold both.
+    low, high = (seconds * 10**9 for seconds in _RECENT_SECONDS)
+    rows_of = {size: (counts >= low / size) & (counts < high / size) for size in UNIT_NS.values()}
+    if sum(rows.any() for rows in rows_of.values()) > 1 and np.any([*rows_of.values()], 0).all():
+        times = np.empty(len(column), np.int64)
+        for size, rows in rows_of.items():
+            times[rows] = _scaled(column.filter(rows), size, decimal_mark)
+        return times
+    usual = np.quantile(counts, 0.5, method="lower")
+    size = next((size for size in UNIT_NS.values() if usual * size < 2**63), 1)
+    return _scaled(column, size, decimal_mark)
+
+
+def _scaled(column: pa.Array, unit_ns: int, decimal_mark: str | None) -> NDArray[np.int64]:
+    times = to_integers(column, decimal_mark, unit_ns)
     refuse_any(is_missing(times), column, "is not a time")
     return np.asarray(times)
 
@@ -118,16 +148,29 @@ def _from_text(column: pa.Array, tz: str, day_first: bool | None) -> NDArray[np.
         if (stamps := cast(column, target)) is not None:
             return _from_stamps(stamps, column, tz)
     text = column
-    if re.match(_YEAR_LAST, column[0].as_py()):
-        order = r"\3-\2-\1" if _is_day_first(column, day_first) else r"\3-\1-\2"
+    if re.match(rf"(?i){DAY_AND_MONTH}\d\d .*[ap]m$", column[0].as_py()):
+        text = with_centuries(text, DAY_AND_MONTH)
+    if re.match(_YEAR_LAST, text[0].as_py()):
+        order = r"\3-\2-\1" if _is_day_first(text, day_first) else r"\3-\1-\2"
         text = pc.replace_substring_regex(text, _YEAR_LAST, order)
     for pattern, replacement in _RESPELLINGS:
         text = pc.replace_substring_regex(text, pattern, replacement)
     first = text[0].as_py()
-    if re.search(r"(?i)[ap]m$|^(\d{1,2}[ -])?[a-z]{3,9}\b.*\d{4}", first):
+    if re.search(r"(?i)[ap]m(Z|[-+][\d:]+)?$|^(\d{1,2}[ -])?[a-z]{3,9}\b.*\d{4}", first):
+        # pandas would take what is left out from today's date.
+        dated = pc.match_substring_regex(text, r"(^|[^-+\d])\d{4}|[A-Za-z]{3}-\d\d")
+        refuse_any(~np.asarray(dated), column, "is not a time with its full date")
         return _by_pandas(text, tz, "mixed")
     zoned = re.search(r":\d\d(\.\d*)?(Z|[-+]\d\d(:?\d\d)?)$", first)
     return _from_stamps(_cast_each(text, UTC_NS if zoned else _NAIVE, column), column, tz)
+
+
+def with_centuries(text: pa.Array, before_year: str) -> pa.Array:
+    """Years of two digits, after the pattern `before_year`, as 1950 to 2049."""
+    for century, decades in (("20", "0-4"), ("19", "5-9")):
+        year = rf"^({before_year})([{decades}]\d)(\D|$)"
+        text = pc.replace_substring_regex(text, year, rf"\1{century}\2\3")
+    return text
 
 
 def date_order(column: pa.Array) -> bool | None:

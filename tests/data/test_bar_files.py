@@ -302,6 +302,24 @@ def test_what_is_assumed_is_said(write):
     assert [("data.tz" in note, "data.bars.stamp" in note) for note in notes] == [(1, 0), (0, 1)]
 
 
+@pytest.mark.parametrize(
+    ("name", "ending", "utc"),
+    [
+        ("Time (UTC+2)", "", "07:30"), ("Date GMT-05:00", "", "14:30"), ("Time (PT)", "", "17:30"),
+        ("time_utc+0530", "", "04:00"), ("time", " PST", "17:30"), ("time", " AM EST", "14:30"),
+    ],
+)  # fmt: skip
+def test_a_stated_zone_is_applied(write, name, ending, utc):
+    rows = [f"1,2,1,1,2024-01-15 09:3{minute}{ending}" for minute in range(3)]
+    batch = read(write(f"open,high,low,close,{name}", *rows))
+    assert batch.rows["ts_open"][0] == pd.Timestamp(f"2024-01-15 {utc}").value
+
+
+def test_a_year_of_two_digits_is_not_in_the_future(write):
+    old = synthetic_bars(5, start="1968-01-15", length="1d").to_pandas()
+    assert_same(read(write(HEADER, *lines("{t:%m/%d/%y},{p},{v}", old))), old)
+
+
 def test_day_and_month_name_the_key(write):
     path = write(HEADER, *lines("{t:%d/%m/%Y},{p},{v}", DAYS[:5]))
     with pytest.raises(DataError, match=r"line 2, column time: '02/01/2024' .* data\.day_first"):

@@ -177,6 +177,13 @@ def test_integers_are_exact():
         ("13/01/2024 05:00", "10:00"),
         ("1/13/2024 5:00:00 PM", "22:00"),
         ("13 Jan 2024 05:00", "10:00"),
+        ("13 Jan 2024 12:00:00 UTC+2", "10:00"),
+        ("2024-01-13 15:30 GMT+5:30", "10:00"),
+        ("2024-01-13 00:00 UTC-10", "10:00"),
+        ("Sat Jan 13 2024 11:00:00 GMT+0100 (Central European Standard Time)", "10:00"),
+        ("1/13/24 5:00 PM", "22:00"),
+        ("13-Jan-24 5:00 PM", "22:00"),
+        ("01/13/2024 5:00 PM -05:00", "22:00"),
         (1705140000, "10:00"),
         ("1705140000.000000001", "10:00:00.000000001"),
         (1705140000.25, "10:00:00.25"),
@@ -204,11 +211,32 @@ def test_times(cell, expected):
         ([45304.5], "spreadsheet's day number"),
         (["2024-01-02", None], "row 2.*missing"),
         (["9999-01-01"], "is not a time"),
+        (["09:30 AM"], "is not a time with its full date"),
+        (["Jan 2 2024 09:30", "09:31"], "row 2.*is not a time with its full date"),
+        (["01/02/24 9:30 AM"], "may have the day or the month first"),
+        ([240115], "looks like part of a date"),
+        (["050115"], "looks like part of a date"),
+        (["17051400600", "1705140120", "1705140180"], "row 1.*is too large"),
     ],
 )
 def test_times_that_are_refused(cells, message):
     with pytest.raises(DataError, match=message):
         read_table({"t": cells}).times("t", "America/New_York")
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ([1735689540000, 1735689600000000], ["2024-12-31 23:59", "2025-01-01"]),
+        (["1735689600000000", "1735689540"], ["2025-01-01", "2024-12-31 23:59"]),
+        ([63072000000, 63158400000], ["1972-01-01", "1972-01-02"]),
+        ([86400000, 315532800000, 631152000000], ["1970-01-02", "1980-01-01", "1990-01-01"]),
+        (["2024-01", "2024-02"], ["2024-01-01", "2024-02-01"]),
+    ],
+)
+def test_columns_of_times(cells, expected):
+    times = read_table({"t": cells}).times("t")
+    assert times.tolist() == [pd.Timestamp(time).value for time in expected]
 
 
 def test_order_tells_the_repeated_hour_apart():

@@ -16,15 +16,24 @@ from fbops.data.bars.headerless import is_date
 from fbops.data.batch import split
 from fbops.data.cells import BadCell, cast, is_text, shown
 from fbops.data.table import Table
-from fbops.data.times import DAY_NS, date_order, local_to_utc
+from fbops.data.times import DAY_AND_MONTH, DAY_NS, date_order, local_to_utc, with_centuries
 from fbops.spec.data import Data
 
 _ZONE_OF = {
     "UTC": "UTC", "GMT": "UTC", "ET": "America/New_York", "CT": "America/Chicago",
-    "EST": "America/New_York", "EDT": "America/New_York", "CET": "CET", "EET": "EET",
+    "EST": "America/New_York", "EDT": "America/New_York", "CDT": "America/Chicago",
+    "PT": "America/Los_Angeles", "PST": "America/Los_Angeles", "PDT": "America/Los_Angeles",
+    "CET": "CET", "EET": "EET",
 }  # fmt: skip
-_OFFSET_OF = {"EST": "-05:00", "EDT": "-04:00", "CET": "+01:00", "CEST": "+02:00", "JST": "+09:00"}
-_DAY_AND_MONTH = r"\d{1,2}[-/.]\d{1,2}[-/.]"
+_OFFSET_OF = {
+    "EST": "-05:00",
+    "EDT": "-04:00",
+    "CET": "+01:00",
+    "CEST": "+02:00",
+    "JST": "+09:00",
+    "PST": "-08:00",
+    "PDT": "-07:00",
+}
 _SPREADSHEET_EPOCH_DAYS = 25_569
 _CLOCK_PARTS = ("year", "month", "day", "hour", "minute", "second")
 
@@ -55,9 +64,7 @@ def read_clock(
     dates_only = not (times % DAY_NS).any()
     if elsewhere[0] == times[0]:
         return Clock(times, False, dates_only)
-    words = re.findall(r"[A-Z]+", f"{name} {time_of_day}".upper())
-    implied = next((_ZONE_OF[word] for word in words if word in _ZONE_OF), vendor_zone)
-    zone = zone or data.tz or implied
+    zone = zone or data.tz or _zone_in_header(f"{name} {time_of_day}") or vendor_zone
     if zone is None or zone == "UTC":
         return Clock(times, zone is None, dates_only)
     local = np.empty_like(times)
@@ -69,6 +76,13 @@ def read_clock(
         except BadCell as bad:
             raise table.error(rows[bad.row], name, f"{bad.cause}; or check data.tz") from None
     return Clock(local, False, dates_only)
+
+
+def _zone_in_header(names: str) -> str | None:
+    if offset := re.search(r"(?:UTC|GMT) ?([-+])(1[0-4]|0?\d)(?::?([0-5]\d))?", names.upper()):
+        return f"{offset[1]}{offset[2]:0>2}:{offset[3] or '00'}"
+    words = re.findall(r"[A-Z]+", names.upper())
+    return next((_ZONE_OF[word] for word in words if word in _ZONE_OF), None)
 
 
 def with_joined_clock(table: Table) -> Table:
@@ -114,11 +128,11 @@ def _respelled(table: Table, name: str, time_of_day: str | None) -> tuple[pa.Arr
         r"\d{4}-\d\d-\d\d(D|[ _T]\d\d-\d\d-)", first
     ):  # From kdb+, or made for a file name.
         text = pc.replace_substring_regex(text, r"^(.{10}).(\d\d).(\d\d).", r"\1 \2:\3:")
-    if re.match(_DAY_AND_MONTH + r"\d\d(\s|$)", first):
-        text = _with_centuries(text, "" if _starts_with_year(text) else _DAY_AND_MONTH)
+    if re.match(DAY_AND_MONTH + r"\d\d(\s|$)", first):
+        text = with_centuries(text, "" if _starts_with_year(text) else DAY_AND_MONTH)
     if re.match(r"\d{1,2}-[A-Za-z]{3}-\d\d(\s|$)", first):
-        text = _with_centuries(text, r"\d{1,2}-[A-Za-z]{3}-")
-    if re.search(r" (E[SD]T|CES?T|JST)$", first):
+        text = with_centuries(text, r"\d{1,2}-[A-Za-z]{3}-")
+    if re.search(r" ([EP][SD]T|CES?T|JST)$", first):
         for abbreviation, offset in _OFFSET_OF.items():
             text = pc.replace_substring_regex(text, f" {abbreviation}$", offset)
     elif named := re.search(r"\d ([A-Z]\w+(/[\w+-]+)+|MET|Hongkong|Japan)$", first):
@@ -133,13 +147,6 @@ def _starts_with_year(text: pa.Array) -> bool:
     fields = pc.extract_regex(text, r"^\d+\D(?P<middle>\d+)\D(?P<last>\d+)").drop_null()
     middle, last = (len(pc.run_end_encode(field).values) for field in fields.flatten())
     return last > middle
-
-
-def _with_centuries(text: pa.Array, before_year: str) -> pa.Array:
-    for century, decades in (("20", "0-6"), ("19", "7-9")):
-        year = rf"^({before_year})([{decades}]\d)(\D|$)"
-        text = pc.replace_substring_regex(text, year, rf"\1{century}\2\3")
-    return text
 
 
 def _text(table: Table, name: str) -> pa.Array:
@@ -165,7 +172,7 @@ def _time_of_day(table: Table, name: str) -> pa.Array:
 
 def _day_first(table: Table, name: str, told: bool | None) -> bool | None:
     column = table.column(name)
-    if not is_text(column) or not re.match(_DAY_AND_MONTH + r"\d{4}", column[0].as_py()):
+    if not is_text(column) or not re.match(DAY_AND_MONTH + r"\d{4}", column[0].as_py()):
         return told
     found = date_order(column) if told is None else told
     if found is None:

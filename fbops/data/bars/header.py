@@ -31,6 +31,7 @@ _SPELLINGS = {
 }
 _ZONED_TIME = re.compile(
     r"(gmt|utc|local)(date)?time|(time|date|datetime|timestamp)(utc|gmt|local|[ecmp][ds]?t|[ec]es?t)"
+    r"|(time|date|datetime|timestamp)(utc|gmt)\d{1,4}"
 )
 ROLES = tuple(role for role in _SPELLINGS if role != "tick_volume")
 CLOCK_ROLES = ("ts_open", "ts_close", "date", "time")
