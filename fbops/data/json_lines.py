@@ -72,7 +72,7 @@ def _rows(path: str, block: bytes, first_line: int) -> Iterator[tuple[int, dict[
             record = json.loads(text, parse_int=str, parse_float=str, parse_constant=str)
             if not isinstance(record, dict):
                 raise DataError(f"{path}, line {line}: expected one JSON object on each line")
-            yield line, dict(_flat_values(record, "", ""))
+            yield line, dict(flat_values(record))
         except json.JSONDecodeError as error:
             raise DataError(
                 f"{path}, line {line}, character {error.colno}: not one whole JSON object "
@@ -82,13 +82,13 @@ def _rows(path: str, block: bytes, first_line: int) -> Iterator[tuple[int, dict[
             raise DataError(f"{path}, line {line}: the JSON is nested too deeply") from None
 
 
-def _flat_values(value: Any, name: str, suffix: str) -> Iterator[tuple[str, str | None]]:
+def flat_values(value: Any, name: str = "", suffix: str = "") -> Iterator[tuple[str, str | None]]:
     if isinstance(value, dict):
         for key, child in value.items():
-            yield from _flat_values(child, key, suffix)
+            yield from flat_values(child, key, suffix)
     elif isinstance(value, list):
         for place, child in enumerate(value):
-            yield from _flat_values(child, name, f"{suffix}_{place:02d}")
+            yield from flat_values(child, name, f"{suffix}_{place:02d}")
     else:
         text = None if value is None else str(value).encode(errors="replace").decode()
         yield name + suffix, text

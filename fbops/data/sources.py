@@ -19,9 +19,13 @@ from fbops.errors import DataError
 from fbops.spec.data import Data
 
 _DATA_SUFFIXES = {
+    "arrow",
+    "arrows",
     "csv",
     "dbn",
     "dbz",
+    "feather",
+    "ipc",
     "json",
     "jsonl",
     "ndjson",

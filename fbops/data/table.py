@@ -1,4 +1,4 @@
-"""A user's table, from CSV, JSON lines, Parquet or a DataFrame. Errors name file, line and column.
+"""A user's table, from CSV, JSON, Parquet, Arrow or a DataFrame. Errors name file, line and column.
 
 `read_table` reads a small one whole; `open_table` streams a large one. Names of columns match in
 any letter case, and with spaces for underscores.
@@ -6,7 +6,7 @@ any letter case, and with spaces for underscores.
 
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from fbops.data import cells
 from fbops.data.compression import first_bytes
 from fbops.data.filesystem import open_file
+from fbops.data.json_document import document_rows, row_batches, row_names
 from fbops.data.json_lines import json_blocks, json_names
 from fbops.data.text import Line, cell_blocks, clean, find_layout, folded, text_blocks
 from fbops.data.times import local_to_utc, parse_times
@@ -249,31 +250,88 @@ class _JsonLines(TableFile):
             yield Table(self.source, columns, lines)
 
 
-class _Parquet(TableFile):
-    format = "Parquet"
+class _JsonDocument(TableFile):
+    format = "JSON"
 
+    def __init__(self, path: str, rows: list[Any]) -> None:
+        self.source, self._rows, self._names = path, rows, row_names(path, rows)
+        self.has_header = isinstance(rows[0], dict)
+
+    def _blocks(self, names: list[str], first_line: int | None) -> Iterator[Table]:
+        done = 0
+        for batch in row_batches(self._rows, names):
+            yield _typed_table(self.source, batch, done)
+            done += batch.num_rows
+
+
+class _Columnar(TableFile):
     def __init__(self, path: str) -> None:
         self.source, self._rows_read = path, 0
         with self._opened() as file:
-            self._names = file.schema_arrow.names
+            self._names = self._schema(file).names
+
+    def _schema(self, file: pa.NativeFile) -> pa.Schema:
+        raise NotImplementedError
+
+    def _batches(self, file: pa.NativeFile, names: list[str]) -> Iterable[pa.RecordBatch]:
+        raise NotImplementedError
 
     @contextmanager
-    def _opened(self) -> Iterator[pq.ParquetFile]:
+    def _opened(self) -> Iterator[pa.NativeFile]:
         with open_file(self.source) as file:
             try:
-                yield pq.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
+                yield file
             except (OSError, UnicodeDecodeError, pa.ArrowException) as error:
                 place = f" after row {self._rows_read}" if self._rows_read else ""
-                cause = f"the Parquet file is truncated or corrupt{place} ({str(error).strip()})"
-                raise DataError(f"{self.source}: {cause}") from None
+                cause = f"the {self.format} file is truncated or corrupt{place}"
+                raise DataError(f"{self.source}: {cause} ({str(error).strip()})") from None
 
     def _blocks(self, names: list[str], first_line: int | None) -> Iterator[Table]:
         self._rows_read = 0
         with self._opened() as file:
-            for batch in file.iter_batches(_BLOCK_ROWS, columns=names, use_threads=False):
+            for batch in self._batches(file, names):
                 batch.validate(full=True)
                 yield _typed_table(self.source, batch, self._rows_read)
                 self._rows_read += batch.num_rows
+
+
+class _Parquet(_Columnar):
+    format = "Parquet"
+
+    def _schema(self, file: pa.NativeFile) -> pa.Schema:
+        return pq.ParquetFile(file).schema_arrow
+
+    def _batches(self, file: pa.NativeFile, names: list[str]) -> Iterable[pa.RecordBatch]:
+        reader = pq.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
+        yield from reader.iter_batches(_BLOCK_ROWS, columns=names, use_threads=False)
+
+
+class _Arrow(_Columnar):
+    """Arrow's IPC file, which is also Feather 2."""
+
+    format = "Arrow"
+
+    def _schema(self, file: pa.NativeFile) -> pa.Schema:
+        return pa.ipc.open_file(file).schema
+
+    def _batches(self, file: pa.NativeFile, names: list[str]) -> Iterable[pa.RecordBatch]:
+        reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
+        for place in range(reader.num_record_batches):
+            yield from pa.table(reader.get_batch(place).select(names)).to_batches(_BLOCK_ROWS)
+
+
+class _ArrowStream(_Columnar):
+    format = "Arrow"
+
+    def _schema(self, file: pa.NativeFile) -> pa.Schema:
+        return pa.ipc.open_stream(file).schema
+
+    def _batches(self, file: pa.NativeFile, names: list[str]) -> Iterable[pa.RecordBatch]:
+        for batch in pa.ipc.open_stream(file, options=pa.ipc.IpcReadOptions(use_threads=False)):
+            yield from pa.table(batch.select(names)).to_batches(_BLOCK_ROWS)
+
+
+_COLUMNAR_OF_MAGIC = {b"PAR1": _Parquet, b"ARROW1": _Arrow, b"\xff\xff\xff\xff": _ArrowStream}
 
 
 class _Frame(TableFile):
@@ -340,8 +398,12 @@ def open_table(
     if not isinstance(source, str | os.PathLike):
         return _Frame(source, label)
     path = os.fspath(source)
-    if first_bytes(path, 4) == b"PAR1":
-        return _Parquet(path)
+    magic = first_bytes(path, 6)
+    for mark, columnar in _COLUMNAR_OF_MAGIC.items():
+        if magic.startswith(mark):
+            return columnar(path)
+    if (rows := document_rows(path)) is not None:
+        return _JsonDocument(path, rows)
     start = next((block for _, block in text_blocks(path, 1 << 12) if block.strip()), b"")
     if re.match(rb"\s*(```\w*\s*)?(\{|\[\s*\{)", start):
         return _JsonLines(path)

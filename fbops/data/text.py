@@ -156,7 +156,7 @@ def find_layout(path: str, expect: Collection[str] = ()) -> Layout:
     """`expect` holds names that the header may have, to tell it from the titles above it."""
     start = first_bytes(path, 64)
     if not _wide_encoding(start) and re.search(rb"[\x01-\x08\x0e-\x1a]|\0{8}", start):
-        raise DataError(f"{path}: not a table in text, Parquet or DBN; its first bytes are binary")
+        raise DataError(f"{path}: not text, Parquet, Arrow or DBN; its first bytes are binary")
     sample = b""
     for _, block in text_blocks(path, _SAMPLE_BYTES):
         sample += block

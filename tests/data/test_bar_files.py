@@ -223,6 +223,55 @@ def test_frames_and_parquet(tmp_path):
     assert read(frame, symbol="YM").symbol == "YM"
 
 
+ANSWERS = {
+    "freqtrade": ("[ROWS]", "[{s}000,{p},{v}]"),
+    "Binance": ("[ROWS]", '[{s}000,"{o}","{h}","{l}","{c}","{v}",END,"1.5",3,"1","1","0"]'),
+    "Coinbase": ("[ROWS]", "[{s},{l},{h},{o},{c},{v}]"),
+    "Gate": ("[ROWS]", '["{s}","7.5","{c}","{h}","{l}","{o}","{v}","true"]'),
+    "Bybit": ('{"retCode":0,"result":{"list":[ROWS]}}', '["{s}000",{p},"{v}","7.5"]'),
+    "KuCoin": ('{"code":"200000","data":[ROWS]}', '["{s}","{o}","{c}","{h}","{l}","{v}","7.5"]'),
+    "Kraken": ('{"error":[],"result":{"ES":[ROWS],"last":1}}', '[{s},{p},"{c}","{v}",4]'),
+    "Polygon": (
+        '{"ticker":"ES","results":[ROWS]}',
+        '{{"v":{v},"vw":{c},"o":{o},"c":{c},"h":{h},"l":{l},"t":{s}000,"n":4}}',
+    ),
+}
+
+
+@pytest.mark.parametrize("exchange", ANSWERS)
+def test_json_as_exchanges_answer(write, exchange):
+    envelope, template = ANSWERS[exchange]
+    ends = BARS.ts_close.astype("int64") // 10**6 - 1
+    rows = [row.replace("END", str(end)) for row, end in zip(lines(template), ends, strict=True)]
+    for ordered in (rows, rows[::-1]):
+        batch = read(write(envelope.replace("ROWS", ",".join(ordered)), name="ES-1m.json"))
+        assert_same(batch)
+        assert batch.symbol == "ES"
+    if exchange == "Kraken":
+        np.testing.assert_array_equal(batch.rows["vwap"], BARS.close)
+
+
+@pytest.mark.parametrize("orient", ["records", "split", "table"])
+def test_json_as_pandas_writes_it(tmp_path, orient):
+    frame = BARS.set_index("ts_open")[FIELDS[::-1]].rename_axis("date")
+    frame = frame.reset_index() if orient == "records" else frame
+    frame.to_json(tmp_path / "ES.json", orient=orient, date_format="iso")
+    assert_same(read(str(tmp_path / "ES.json")))
+
+
+def test_a_folder_as_freqtrade_keeps_it(tmp_path):
+    """Its JSON is one line, here longer than a line of CSV may be."""
+    bars = synthetic_bars(40_000, start="2024-01-15").to_pandas()
+    frame = bars.rename(columns={"ts_open": "date"})[["date", *FIELDS]]
+    frame.to_feather(tmp_path / "BTC_USDT-1m.feather", compression="lz4")
+    frame = frame.assign(date=frame.date.astype("int64") // 10**6)
+    frame.to_json(tmp_path / "ETH_USDT-1m.json.gz", orient="values")
+    for path in tmp_path.iterdir():
+        assert_same(read(str(path)), bars)
+    parts = ingest([str(tmp_path)], str(tmp_path / "dataset")).parts
+    assert {part.symbol for part in parts} == {"BTC_USDT", "ETH_USDT"}
+
+
 @pytest.mark.parametrize("index", [False, True])
 def test_a_frame_saved_with_numbered_columns(tmp_path, index):
     klines = pd.DataFrame([line.split(",") for line in lines("{s}000,{p},{v}")])

@@ -14,6 +14,7 @@ from fbops.data import text
 from fbops.data.table import open_table, read_table
 
 CLEAN = "ts,name,price\n2024-01-02T10:00:00Z,Zoë,1234.5\n2024-01-13T10:00:01Z,b,-0.25\n"
+FRAME = pd.read_csv(io.StringIO(CLEAN), parse_dates=["ts"])
 TIMES = [pd.Timestamp(t).value for t in ("2024-01-02T10:00:00Z", "2024-01-13T10:00:01Z")]
 
 
@@ -22,6 +23,13 @@ def zipped(content):
     with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("a.csv", content)
         archive.writestr("report.txt", "no gaps")
+    return out.getvalue()
+
+
+def ipc(new_writer):
+    table, out = pa.Table.from_pandas(FRAME), io.BytesIO()
+    with new_writer(out, table.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:
+        writer.write_table(table, max_chunksize=1)
     return out.getvalue()
 
 
@@ -62,6 +70,11 @@ SAVED = {
     "joined files with byte-order marks": "\ufeff"
     + CLEAN.replace("5\n", "5\n\ufeffts,name,price\n", 1),
     "json lines": pd.read_csv(io.StringIO(CLEAN)).to_json(orient="records", lines=True),
+    "json array": FRAME.to_json(orient="records", date_format="iso"),
+    "indented json array": FRAME.to_json(orient="records", date_format="iso", indent=2),
+    "json array in utf-16": FRAME.to_json(orient="records", date_format="iso").encode("utf-16"),
+    "feather": ipc(pa.ipc.new_file),
+    "arrow stream": ipc(pa.ipc.new_stream),
     "parquet": pd.read_csv(io.StringIO(CLEAN), parse_dates=["ts"], index_col="ts").to_parquet(),
 }
 
@@ -108,8 +121,17 @@ def test_a_file_as_people_save_it(tmp_path, monkeypatch, way, block_bytes):
         (b"\x89PNG\r\n\x1a\n\0\0", "its first bytes are binary"),
         (SAVED["parquet"][:-9], "Parquet file is truncated or corrupt"),
         (SAVED["gzip"][:-9], "gzip stream is truncated or corrupt"),
+        (SAVED["feather"][:-9], "Arrow file is truncated or corrupt"),
+        (SAVED["arrow stream"][:-40], "Arrow file is truncated or corrupt after row 1"),
+        ('[{"x": 1},\n {"x": "two"}]', "row 2, column x: 'two' is not a number"),
+        ('[{"x": 1},\n {"x": ', "line 2, character 8: not one whole JSON value"),
+        ('[{"x": 1}, 2]', "row 2: expected an object"),
+        ("[[1, 2], [1]]", "row 2: expected a list of 2 values"),
+        ("[]", "the table has no rows"),
+        ("[" * 100_000, "nested too deeply"),
+        ('{"bars": {"A": [[1,2,3,4,5]], "B": [[1,2,3,4,5]]}}', r"2 lists .* \(bars.A, bars.B\)"),
     ],
-    ids=range(17),
+    ids=range(26),
 )
 def test_errors_name_the_place(tmp_path, monkeypatch, block_bytes, content, message):
     monkeypatch.setattr(text, "_BLOCK_BYTES", block_bytes)

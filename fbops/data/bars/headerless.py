@@ -42,8 +42,8 @@ def guess_roles(sample: Table) -> tuple[dict[str, str], dict[str, str]]:
         if name not in roles.values()
     }
     words = [name for name in numbers if np.isnan(numbers[name]).all() and all(cells[name])]
-    if words:
-        roles["symbol"] = words[0]
+    if labels := [name for name in words if cells[name][0].casefold() not in ("true", "false")]:
+        roles["symbol"] = labels[0]
     rest = [name for name in numbers if name not in words]
     if len(rest) < 4:
         return roles, {}
@@ -52,12 +52,39 @@ def guess_roles(sample: Table) -> tuple[dict[str, str], dict[str, str]]:
     order = _price_order(values[start : start + 4])
     roles |= {role: rest[start + place] for role, place in zip(PRICES, order, strict=False)}
     after = rest[start + 4 :]
+    others = {}
+    if order:
+        open_, high, low, close = (numbers[roles[role]] for role in PRICES)
+        if _EPOCH.fullmatch(cells[dated][0]):
+            times = [_number(cell, sample.decimal_mark) for cell in cells[dated]]
+            rising = np.argsort(times, kind="stable")
+            if _are_swapped(open_[rising], close[rising]):
+                roles["open"], roles["close"] = roles["close"], roles["open"]
+            # Kraken's API has the average price before the volume.
+            if len(after) == 3 and _is_average(numbers[after[0]], numbers[after[1]], low, high):
+                others[after.pop(0)] = "vwap"
     if after or start:
         roles["volume"] = after[0] if after else rest[start - 1]
     if len(after) >= 6 and all(_EPOCH.fullmatch(cells[name][0]) for name in (dated, after[1])):
         roles |= {"ts_open": roles.pop("time"), "ts_close": after[1]}
         return roles, dict(zip(after[2:], _BINANCE_EXTRAS, strict=False))
-    return roles, {name: f"column_{name}" for name in after[1:]}
+    return roles, others | {name: f"column_{name}" for name in after[1:]}
+
+
+def _are_swapped(open_: NDArray[np.float64], close: NDArray[np.float64]) -> bool:
+    """Gate's API puts the close first. A bar opens near the close of the one before it."""
+    as_read, swapped = np.abs(open_[1:] - close[:-1]), np.abs(close[1:] - open_[:-1])
+    return len(open_) > 3 and bool(4 * np.nansum(swapped) < np.nansum(as_read))
+
+
+def _is_average(
+    price: NDArray[np.float64],
+    volume: NDArray[np.float64],
+    low: NDArray[np.float64],
+    high: NDArray[np.float64],
+) -> bool:
+    traded = volume > 0
+    return bool(traded.any() and np.mean(((low <= price) & (price <= high))[traded]) > 0.9)
 
 
 def _number(cell: str, decimal_mark: str | None) -> float:

@@ -1,4 +1,4 @@
-"""Bars from a table: CSV, JSON lines, Parquet or a DataFrame."""
+"""Bars from a table: CSV, JSON, Parquet, Arrow or a DataFrame."""
 
 import os
 import re

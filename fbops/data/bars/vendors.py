@@ -38,7 +38,10 @@ _BY_COLUMNS = (
 )
 YAHOO = _BY_COLUMNS[-1][1]
 
-_EXTENSIONS = r"(\.(csv|tsv|txt|dat|prn|asc|jsonl?|ndjson|parquet|pq|gz|bz2|xz|zstd?|lz4|zip))+$"
+_EXTENSIONS = (
+    r"(\.(csv|tsv|txt|dat|prn|asc|jsonl?|ndjson|parquet|pq|feather|arrows?|ipc"
+    r"|gz|bz2|xz|zstd?|lz4|zip))+$"
+)
 _FILLER = re.compile(
     r"""(?x) binance|spot|um|cm|kraken|coinbase|bybit|okx|bitstamp|bitfinex|gemini|yahoo|yfinance
     |mt[45]|metatrader|dukascopy|stooq|alpaca|polygon|tradingview|tradestation|sierra|ibkr
