@@ -4,13 +4,23 @@ import json
 import os
 import textwrap
 
+import psutil
 import pytest
 
 import fbops
 from fbops.flows.settings import api_is_configured
 from tests.support.paused import paused_command, release
 from tests.support.runs import assert_incomplete, assert_same_results, python, run_quietly
-from tests.support.servers import S3_SECRET, free_port
+from tests.support.servers import S3_SECRET, free_port, serving, wait_for
+
+ENDLESS = """
+import fbops
+
+@fbops.strategy(state={"x": 0.5})
+def endless(ctx, *, offset: int = 0, max_position: int = 1):
+    for _ in range(900_000):
+        ctx.state.x = 3.9 * ctx.state.x * (1.0 - ctx.state.x)
+"""
 
 
 def flow_run_into(api, out):
@@ -54,6 +64,41 @@ def test_cancelling_in_prefect_stops_the_run(small_spec, clean_run, prefect_api,
     assert flow_run_into(prefect_api, tmp_path)["state_type"] == "CANCELLED"
     assert_incomplete(tmp_path, "interrupted")
     assert_same_results(run_quietly(small_spec, tmp_path), clean_run)
+
+
+def test_cancelling_a_served_run_stops_its_workers_in_mid_task(own_spec, prefect_api):
+    def workers():
+        children = psutil.Process(server.pid).children(recursive=True)
+        # Unlike a process's own methods, this passes over one that has just ended.
+        living = psutil.process_iter(["cmdline"])
+        return [p for p in living if p in children and "spawn_main" in str(p.info["cmdline"])]
+
+    folder = own_spec.parent
+    (folder / "endless.py").write_text(ENDLESS)
+    text = own_spec.read_text().replace("quote", "endless.py:endless")
+    own_spec.write_text(text.replace('"small"', '"endless"'))
+    arguments = ["fbops", "serve", own_spec, "--backtest", "0 12 1 1 *", "--out", "runs"]
+    arguments += ["--backend", "cpu", "--workers", 2]
+    with serving(arguments, folder, lambda: True, PREFECT_RUNNER_POLL_FREQUENCY="1") as server:
+
+        def until(find):
+            return wait_for(find, server, folder)
+
+        named = "/deployments/name/fbops-backtest/endless"
+        deployment = f"/deployments/{until(lambda: prefect_api.get(named).json().get('id'))}"
+        try:
+            created = prefect_api.post(f"{deployment}/create_flow_run", json={}).json()
+            flow_run = f"/flow_runs/{created['id']}"
+            manifest = until(lambda: next(folder.glob("runs/*/manifest.json"), None))
+            until(lambda: sum(each.cpu_times().user > 5 for each in workers()) == 2)
+            busy = workers()
+            prefect_api.post(f"{flow_run}/set_state", json={"state": {"type": "CANCELLING"}})
+            until(lambda: prefect_api.get(flow_run).json()["state_type"] == "CANCELLED")
+            assert psutil.wait_procs(busy, timeout=60)[1] == []
+            assert server.poll() is None
+        finally:
+            prefect_api.delete(deployment)
+    assert_incomplete(manifest.parent, "interrupted")
 
 
 def test_bad_data_fails_the_flow_with_one_message(own_spec, prefect_api, tmp_path):

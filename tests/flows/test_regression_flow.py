@@ -3,14 +3,13 @@
 import json
 import textwrap
 import threading
-import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 import fbops
 from tests.support.runs import SPEC, command, manifest_in, python, run_quietly
-from tests.support.servers import serving
+from tests.support.servers import WAIT_S, serving, wait_for
 
 STRATEGY = """
 import fbops
@@ -19,7 +18,6 @@ import fbops
 def bidder(ctx, *, offset: int = 0, max_position: int = 1):
     ctx.quote(fbops.BUY, ctx.bid - offset, 1 if ctx.position < max_position else 0)
 """
-WAIT_S = 240
 EVERY_FEW_SECONDS = "* * * * * */5"
 NEW_YEAR = "0 12 1 1 *"
 
@@ -61,15 +59,6 @@ def webhook(prefect_api, monkeypatch):
         yield received
         server.shutdown()
     prefect_api.delete(f"/block_documents/{saved['id']}")
-
-
-def wait_for(find, process, folder):
-    deadline = time.monotonic() + WAIT_S
-    while not (found := find()):
-        is_going = process.poll() is None and time.monotonic() < deadline
-        assert is_going, [log.read_text() for log in folder.glob("*.log")]
-        time.sleep(0.5)
-    return found
 
 
 def test_a_scheduled_regression_passes_then_names_a_planted_change(project, prefect_api, webhook):

@@ -11,9 +11,11 @@ import urllib.request
 import uuid
 from pathlib import Path
 
+import httpx
 import pytest
 
 _START_S = 300
+WAIT_S = 240
 
 S3_KEY_ID, S3_SECRET = "dummy-key-id", "dummy-secret-key"
 
@@ -50,6 +52,15 @@ def serving(arguments, folder, is_ready, **environment):
         process.wait()
 
 
+def wait_for(find, process, folder):
+    deadline = time.monotonic() + WAIT_S
+    while not (found := find()):
+        is_going = process.poll() is None and time.monotonic() < deadline
+        assert is_going, [log.read_text() for log in folder.glob("*.log")]
+        time.sleep(0.5)
+    return found
+
+
 def listens(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
@@ -78,15 +89,26 @@ def _is_healthy(api):
     return False
 
 
+class _Patient(httpx.HTTPTransport):
+    """Asks again while the server's SQLite is busy, as Prefect's own client does."""
+
+    def handle_request(self, request):
+        deadline = time.monotonic() + WAIT_S
+        while True:
+            response = super().handle_request(request)
+            if response.status_code != 503 or time.monotonic() > deadline:
+                return response
+            response.close()
+            time.sleep(0.2)
+
+
 @pytest.fixture
 def prefect_api(prefect_server, monkeypatch):
     """An HTTP client of that server. Processes that the test starts use the server too."""
-    import httpx
-
     for name, value in prefect_server.items():
         monkeypatch.setenv(name, value)
     url = prefect_server["PREFECT_API_URL"]
-    with httpx.Client(base_url=url, timeout=120, trust_env=False) as client:
+    with httpx.Client(base_url=url, timeout=120, trust_env=False, transport=_Patient()) as client:
         yield client
 
 
