@@ -190,11 +190,15 @@ def test_a_torch_module_runs_in_full_precision_and_is_left_as_it_was(device):
             {key: torch.tensor(weights[f"{name}.{key}"]) for key in ("weight", "bias")}
         )
     before = fingerprint(module)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    # Not by monkeypatch, whose undoing fails on an attribute that has no place in a __dict__.
+    matmul = torch.backends.cuda.matmul
+    allowed, matmul.allow_tf32 = matmul.allow_tf32, True
+    try:
         states = device.array(np.random.default_rng(0).normal(size=(256, 7)), np.float32)
         logits = Function(module).evaluate(states, device).values
-        assert torch.backends.cuda.matmul.allow_tf32
+        assert matmul.allow_tf32
+    finally:
+        matmul.allow_tf32 = allowed
     assert float(abs(logits - PPO(weights)(states)).max()) < 1e-5
     assert_same_bits(harness_for(module).tables(device), harness_for(PPO(weights)).tables())
     assert module.training and fingerprint(module) == before
