@@ -27,6 +27,7 @@ DAY_AND_MONTH = r"\d{1,2}[-/.]\d{1,2}[-/.]"
 _YEAR_LAST = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4})"
 _PACKED_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?"
 _LEAST_EPOCH_SECONDS = 10**8
+_PIECE_ROWS = 1 << 16
 _RECENT_SECONDS = (6e8, 4e9)
 """1989 to 2096: a count in this range, or a power of 1,000 times it, shows its own unit."""
 _RESPELLINGS = (
@@ -153,8 +154,9 @@ def _from_text(column: pa.Array, tz: str, day_first: bool | None) -> NDArray[np.
     if re.match(_YEAR_LAST, text[0].as_py()):
         order = r"\3-\2-\1" if _is_day_first(text, day_first) else r"\3-\1-\2"
         text = pc.replace_substring_regex(text, _YEAR_LAST, order)
-    for pattern, replacement in _RESPELLINGS:
-        text = pc.replace_substring_regex(text, pattern, replacement)
+    # In pieces, since each respelling makes a copy.
+    starts = range(0, len(text), _PIECE_ROWS)
+    text = pa.chunked_array([_as_iso(text.slice(start, _PIECE_ROWS)) for start in starts])
     first = text[0].as_py()
     if re.search(r"(?i)[ap]m(Z|[-+][\d:]+)?$|^(\d{1,2}[ -])?[a-z]{3,9}\b.*\d{4}", first):
         # pandas would take what is left out from today's date.
@@ -162,7 +164,16 @@ def _from_text(column: pa.Array, tz: str, day_first: bool | None) -> NDArray[np.
         refuse_any(~np.asarray(dated), column, "is not a time with its full date")
         return _by_pandas(text, tz, "mixed")
     zoned = re.search(r":\d\d(\.\d*)?(Z|[-+]\d\d(:?\d\d)?)$", first)
-    return _from_stamps(_cast_each(text, UTC_NS if zoned else _NAIVE, column), column, tz)
+    stamps = _cast_each(text, UTC_NS if zoned else _NAIVE, column)
+    return _from_stamps(stamps.combine_chunks(), column, tz)
+
+
+def _as_iso(text: pa.Array) -> pa.Array:
+    for pattern, replacement in _RESPELLINGS:
+        if any(cast(text, target) is not None for target in (UTC_NS, _NAIVE)):
+            break
+        text = pc.replace_substring_regex(text, pattern, replacement)
+    return text
 
 
 def with_centuries(text: pa.Array, before_year: str) -> pa.Array:

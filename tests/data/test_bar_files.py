@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+import tracemalloc
 import zipfile
 from types import SimpleNamespace
 
@@ -11,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from fbops.data import text
 from fbops.data.bars import inspect_bars, read_bars
 from fbops.data.bars.vendors import symbol_from_name
 from fbops.data.ingest import ingest
@@ -400,6 +402,55 @@ def test_faults_are_counted_and_faulty_bars_kept(write):
     names += " open_or_close_outside_range"
     assert (report["rows"], report["faults"]) == (6, dict.fromkeys(names.split(), 1))
     np.testing.assert_array_equal(read(path).rows["high"], [12, np.nan, 12, 9, 0])
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(text, "_BLOCK_BYTES", 256)
+    monkeypatch.setattr("fbops.data.times._PIECE_ROWS", 7)
+    monkeypatch.setattr("fbops.data.bars.read._BATCH_ROWS", 16)
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_blocks_do_not_change_the_result(write):
+    late, early = lines("{t:%Y/%m/%d %H:%M},{p},{v},NQ"), lines("{t:%Y-%m-%d %H:%M},{p},{v},ES")
+    path = write(HEADER + ",symbol", *early[:20], *late, *early[19:])
+    batches = list(read_bars(path, Data()))
+    for symbol in ("ES", "NQ"):
+        rows = np.concatenate([batch.rows for batch in batches if batch.symbol == symbol])
+        assert_same(SimpleNamespace(rows=rows))
+    assert [batch.faults for batch in batches if batch.faults] == [{"repeated": 1}]
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [
+        ("{t:%Y-%m-%d %H:%M},{p},{v},", "symbol: the value is missing"),
+        ("{t:%Y-%m-%d %H:%M}Z,{p},{v},ES", "time: .* do not all state a zone"),
+        ("soon,{p},{v},ES", "time: 'soon' is not a time"),
+    ],
+)
+def test_a_fault_in_later_blocks_is_placed(write, template, message):
+    rows = lines("{t:%Y-%m-%d %H:%M},{p},{v},ES")[:20] + lines(template)[20:]
+    with pytest.raises(DataError, match=f"line 22, column {message}"):
+        read(write(HEADER + ",symbol", *rows))
+
+
+def test_memory_stays_near_the_size_of_the_bars(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "_BLOCK_BYTES", 1 << 18)
+    monkeypatch.setattr("fbops.data.bars.read._BATCH_ROWS", 1 << 12)
+    count, path = 200_000, str(tmp_path / "ES.csv")
+    flat(pd.date_range("2024-01-01", periods=count, freq="min")).to_csv(path)
+    arrow_before, arrow_held = pa.total_allocated_bytes(), 0
+    tracemalloc.start()
+    try:
+        for _ in read_bars(path, Data()):
+            arrow_held = max(arrow_held, pa.total_allocated_bytes() - arrow_before)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (peak + arrow_held) / count < 2.5 * 8 * 7
 
 
 def test_other_numeric_columns_are_kept(write):

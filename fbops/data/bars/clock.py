@@ -49,7 +49,7 @@ def read_clock(
     table: Table,
     name: str,
     time_of_day: str | None,
-    owner: NDArray[np.int64],
+    owner: NDArray[np.integer],
     data: Data,
     vendor_zone: str | None,
 ) -> Clock:

@@ -1,10 +1,11 @@
 """Databento's OHLCV schemas: as DBN, and what its CSV, JSON and Parquet forms need besides."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fbops.data.bars.gather import Growing
 from fbops.data.bars.stamped import PRICES, Stamped
 from fbops.data.books import vendor
 from fbops.data.books.dbn import DbnFile, record_type
@@ -14,6 +15,7 @@ from fbops.data.times import UNIT_NS
 from fbops.errors import DataError
 from fbops.spec.data import Data
 
+LABELS = ("rtype", "publisher_id", "instrument_id", "symbol")
 _FIELDS = ("ts_event", *PRICES, "volume")
 _RECORD = record_type({name: ("<i8", 8 + 8 * place) for place, name in enumerate(_FIELDS)}, 56)
 _SECONDS_OF_TYPE = {0x20: 1, 0x21: 60, 0x22: 3600, 0x23: 86_400, 0x24: 86_400}
@@ -25,28 +27,32 @@ Instruments = tuple[NDArray[np.int64], list[tuple[str, str]]]
 def read_dbn_bars(path: str) -> Stamped:
     file = DbnFile(path)
     instruments: dict[tuple[str, str], int] = {}
-    runs = []
+    owner, places, times = Growing(np.int32), Growing(np.int64), Growing(np.int64)
+    values = {name: Growing() for name in (*PRICES, "volume")}
+    types: set[int] = set()
     for records, numbers in file.records(dict.fromkeys(vendor.BAR_TYPES, _RECORD)):
-        owner = np.empty(len(records), np.int64)
+        if (undefined := (records["ts_event"] < 0) | (records["volume"] < 0)).any():
+            place = f"{path}, record {numbers[undefined.argmax()]}"
+            raise DataError(f"{place}: its time or volume is corrupt")
+        owners = np.empty(len(records), np.int64)
         for symbol, venue, index in file.instruments(records, records["ts_event"]):
-            owner[index] = instruments.setdefault((symbol, venue), len(instruments))
-        runs.append([owner, numbers, records["rtype"], *(records[name] for name in _FIELDS)])
-    if not runs:
+            owners[index] = instruments.setdefault((symbol, venue), len(instruments))
+        owner.append(owners)
+        places.append(numbers)
+        times.append(records["ts_event"])
+        for name, column in values.items():
+            column.append(_unscaled(records[name]) if name in PRICES else records[name])
+        types.add(int(records["rtype"][0]))
+    if not types:
         raise DataError(f"{path}: the file holds no bars")
-    owner, places, types, times, *prices, volume = map(np.concatenate, zip(*runs, strict=True))
-    if (undefined := (times < 0) | (volume < 0)).any():
-        raise DataError(
-            f"{path}, record {places[undefined.argmax()]}: its time or volume is corrupt"
-        )
-    values = dict(zip(PRICES, map(_unscaled, prices), strict=True))
     return Stamped(
         source=path,
         format=file.format,
         instruments=list(instruments),
-        owner=owner,
-        times=times,
-        values={**values, "volume": volume.astype(np.float64)},
-        places=places,
+        owner=owner.array(),
+        times=times.array(),
+        values={name: column.array() for name, column in values.items()},
+        places=places.array(),
         unit="record",
         stamp="open",
         bar_ns=_length(path, types),
@@ -57,24 +63,23 @@ def _unscaled(prices: NDArray[np.int64] | NDArray[np.float64]) -> NDArray[np.flo
     return np.where(prices >= NO_PRICE, np.nan, prices / PRICE_SCALE)
 
 
-def _length(source: str, types: NDArray[np.int64]) -> int | None:
-    seconds = {_SECONDS_OF_TYPE.get(rtype, 0) for rtype in np.unique(types).tolist()}
+def _length(source: str, types: Iterable[int]) -> int | None:
+    seconds = {_SECONDS_OF_TYPE.get(rtype, 0) for rtype in types}
     if len(seconds) > 1:
         raise DataError(f"{source}: holds bars of more than one length; keep to one ohlcv schema")
     return seconds.pop() * UNIT_NS["s"] or None
 
 
 def length_from_table(table: Table) -> int | None:
-    return _length(table.source, table.integers("rtype", missing=0))
+    return _length(table.source, table.integers("rtype", missing=0).tolist())
 
 
-def prices_from_table(values: Mapping[str, NDArray[np.float64]]) -> dict[str, NDArray[np.float64]]:
-    """An export has prices as quoted, or as whole billionths."""
-    prices = np.array([values[name] for name in PRICES])
-    present = prices[~np.isnan(prices)]
-    if len(present) and not (present % 1).any() and np.abs(present).max() >= _SMALLEST_SCALED_PRICE:
-        return {name: _unscaled(values[name]) for name in PRICES}
-    return {}
+def unscale_export(prices: Sequence[NDArray[np.float64]]) -> None:
+    """In place. An export has prices as quoted, or as whole billionths."""
+    is_large = any((np.abs(column) >= _SMALLEST_SCALED_PRICE).any() for column in prices)
+    if is_large and not any((column % 1 > 0).any() for column in prices):
+        for column in prices:
+            column[:] = _unscaled(column)
 
 
 def instruments_from_table(table: Table, data: Data) -> Instruments:

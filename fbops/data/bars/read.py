@@ -25,6 +25,7 @@ from fbops.spec.data import Data
 
 _CONVINCING = 0.25
 """The share of pauses that must show one kind of stamp."""
+_BATCH_ROWS = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class _Timing:
 
 
 def read_bars(source: Any, data: Data) -> Iterator[Batch]:
-    """A batch for each instrument of a file or a DataFrame."""
+    """The batches of each instrument of a file or a DataFrame."""
     bars = _stamped(source, data)
     series = _series(bars)
     for one in series:
@@ -56,18 +57,24 @@ def read_bars(source: Any, data: Data) -> Iterator[Batch]:
     timing = _timing(bars, series, data)
     for one in series:
         opens, closes = _ends(bars, one.rows, timing)
-        values = {name: column[one.rows] for name, column in bars.values.items()}
-        yield Batch(
-            "bars",
-            one.symbol,
-            one.venue,
-            pack({"ts_open": opens, "ts_close": closes, **values}),
-            bars.places[one.rows],
-            bars.unit,
-            bar_ns=timing.bar_ns,
-            faults=one.faults,
-            notes=timing.notes,
-        )
+        for piece in _pieces(len(one.rows)):
+            values = {name: column[one.rows[piece]] for name, column in bars.values.items()}
+            yield Batch(
+                "bars",
+                one.symbol,
+                one.venue,
+                pack({"ts_open": opens[piece], "ts_close": closes[piece], **values}),
+                bars.places[one.rows[piece]],
+                bars.unit,
+                bar_ns=timing.bar_ns,
+                faults={} if piece.start else one.faults,
+                notes=timing.notes,
+            )
+
+
+def _pieces(count: int) -> Iterator[slice]:
+    """So that a long series is never copied whole."""
+    return (slice(start, start + _BATCH_ROWS) for start in range(0, count, _BATCH_ROWS))
 
 
 def inspect_bars(path: str, data: Data) -> dict[str, Any]:
@@ -104,29 +111,36 @@ def _series(bars: Stamped) -> list[_Series]:
 
 
 def _ordered(bars: Stamped, rows: NDArray[np.int64]) -> _Series:
-    steps = np.diff(bars.times[rows])
-    faults = Counter(out_of_order=int(min((steps < 0).sum(), (steps > 0).sum())))
-    rows = rows[np.argsort(bars.times[rows], kind="stable")]
-    repeats = np.flatnonzero(np.diff(bars.times[rows]) == 0)
+    times = bars.times[rows]
+    back, forward = (times[1:] < times[:-1]).sum(), (times[1:] > times[:-1]).sum()
+    faults = Counter(out_of_order=int(min(back, forward)))
+    if back:
+        rows = rows[np.argsort(times, kind="stable")]
+        times.sort()
+    repeats = np.flatnonzero(times[1:] == times[:-1])
     earlier, later = rows[repeats], rows[repeats + 1]
     differ = np.zeros(len(repeats), bool)
     for column in bars.values.values():
         a, b = column[earlier], column[later]
         differ |= (a != b) & ~(np.isnan(a) & np.isnan(b))
     clash = (int(earlier[differ][0]), int(later[differ][0])) if differ.any() else None
-    rows = np.delete(rows, repeats + 1)
+    rows = np.delete(rows, repeats + 1) if len(repeats) else rows
+    faults.update(repeated=int((~differ).sum()), same_time_different_values=int(differ.sum()))
+    for piece in _pieces(len(rows)):
+        faults.update(_faulty_values(bars, rows[piece]))
+    symbol, venue = bars.instruments[bars.owner[rows[0]]]
+    return _Series(symbol, venue, rows, +faults, clash)
+
+
+def _faulty_values(bars: Stamped, rows: NDArray[np.int64]) -> Counter[str]:
     open_, high, low, close = prices = np.array([bars.values[name][rows] for name in PRICES])
     outside = (np.maximum(open_, close) > high) | (np.minimum(open_, close) < low)
-    faults.update(
-        repeated=int((~differ).sum()),
-        same_time_different_values=int(differ.sum()),
+    return Counter(
         missing_price=int(np.isnan(prices).any(axis=0).sum()),
         high_below_low=int((high < low).sum()),
         open_or_close_outside_range=int((outside & (high >= low)).sum()),
         negative_volume=int((bars.values["volume"][rows] < 0).sum()),
     )
-    symbol, venue = bars.instruments[bars.owner[rows[0]]]
-    return _Series(symbol, venue, rows, +faults, clash)
 
 
 def _clash_error(bars: Stamped, symbol: str, first: int, second: int) -> DataError:

@@ -43,8 +43,9 @@ def stamp_votes(series: Sequence[Times], bar_ns: int) -> tuple[float, float]:
     grid = 15 * _MINUTE if bar_ns < 15 * _MINUTE else 30 * _MINUTE
     if not 0 < bar_ns < grid or grid % bar_ns:
         return 0.0, 0.0
-    pairs = np.concatenate([np.column_stack([times[:-1], times[1:]]) for times in series])
-    before, after = pairs[pairs[:, 1] - pairs[:, 0] > grid].T
+    paused = [(times, np.diff(times) > grid) for times in series]
+    before = np.concatenate([times[:-1][is_pause] for times, is_pause in paused])
+    after = np.concatenate([times[1:][is_pause] for times, is_pause in paused])
     pauses = max(len(before), 1)
     opens = ((before + bar_ns) % grid == 0) & (after % grid == 0)
     closes = (before % grid == 0) & ((after - bar_ns) % grid == 0)

@@ -18,7 +18,7 @@ class Stamped:
     format: str
     instruments: list[tuple[str, str]]
     """Symbol and venue."""
-    owner: NDArray[np.int64]
+    owner: NDArray[np.integer]
     """Each row's place in `instruments`."""
     times: NDArray[np.int64]
     values: dict[str, NDArray[np.float64]]

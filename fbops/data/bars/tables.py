@@ -3,18 +3,15 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fbops.data.bars import databento, vendors
 from fbops.data.bars.clock import holds_a_date, read_clock, with_joined_clock
+from fbops.data.bars.gather import Gathered, Wanted, gather
 from fbops.data.bars.header import (
     CLOCK_ROLES,
     HEADER_WORDS,
@@ -26,15 +23,13 @@ from fbops.data.bars.header import (
 from fbops.data.bars.headerless import guess_roles
 from fbops.data.bars.stamped import PRICES, Stamp, Stamped
 from fbops.data.bars.wide import long_blocks, stacked
-from fbops.data.cells import cast, is_text
 from fbops.data.model import BAR_COLUMNS
-from fbops.data.table import Table, TableFile, join_blocks, open_table
+from fbops.data.table import Table, TableFile, open_table
 from fbops.errors import DataError
 from fbops.spec.data import Data
 
 _SAMPLE_ROWS = 500
 _UNNAMED_SYMBOL = "BARS"
-_SCALE_OF = {"K": "e3", "M": "e6", "B": "e9"}
 
 
 def read_table_of_bars(source: Any, data: Data) -> Stamped:
@@ -44,27 +39,28 @@ def read_table_of_bars(source: Any, data: Data) -> Stamped:
     if (first := next(blocks, None)) is None:
         raise DataError(f"{file.source}: the table has no rows")
     roles, extras = _roles(file, first, data)
-    notes: list[str] = []
-    table = _parsed(first, blocks, roles, extras, notes)
-    values = {role: np.asarray(table.column(roles[role])) for role in PRICES}
-    values["volume"] = _volume(table, roles)
+    gathered = gather(first, blocks, _wanted(first, roles, extras))
+    table, labels = gathered.rest, gathered.labels
+    values = {role: gathered.numbers[roles[role]] for role in PRICES}
+    values["volume"] = _volume(gathered, roles)
     file_name = os.path.basename(file.source) if file.format != "DataFrame" else ""
     names = [plain(name) for name in file.names] if _is_named(file) else []
     top = first.take(np.arange(1))
     written = {role: top.texts(roles[role], True)[0] for role in roles if role in CLOCK_ROLES}
     no_volume = not values["volume"].any()
     vendor = vendors.YAHOO if wide else vendors.recognise(file_name, names, written, no_volume)
-    owner, instruments = _instruments(table, roles, data, file_name)
+    owner, instruments = _instruments(labels, roles, data, file_name)
     bar_ns = None
     if vendor == vendors.DATABENTO:
-        values |= databento.prices_from_table(values)
-        bar_ns = databento.length_from_table(table)
-        if table.has("instrument_id") and "symbol" not in data.columns:
-            owner, instruments = databento.instruments_from_table(table, data)
+        databento.unscale_export([gathered.numbers[name] for name in {roles[r] for r in PRICES}])
+        bar_ns = databento.length_from_table(labels)
+        if labels.has("instrument_id") and "symbol" not in data.columns:
+            owner, instruments = databento.instruments_from_table(labels, data)
+    owner = owner.astype(np.min_scalar_type(len(instruments)))[gathered.label_of]
     if vendor == vendors.TRADESTATION and "volume" not in roles:
-        values["volume"] = table.numbers("up", True) + table.numbers("down", True)
-    for column in sorted(extras, key=extras.__getitem__):
-        values[extras[column]] = np.asarray(table.column(column))
+        values["volume"] = _counts(gathered, "up") + _counts(gathered, "down")
+    for column in sorted(extras.keys() & gathered.numbers, key=extras.__getitem__):
+        values[extras[column]] = gathered.numbers[column]
     if data.day_first is None:
         data = data.model_copy(update={"day_first": vendor.day_first})
     name, time_of_day, stamp = _clock_columns(first, roles)
@@ -86,7 +82,7 @@ def read_table_of_bars(source: Any, data: Data) -> Stamped:
         closes=closes,
         zone_assumed=clock.zone_assumed,
         dates_only=clock.dates_only,
-        notes=notes,
+        notes=gathered.notes,
     )
 
 
@@ -141,53 +137,38 @@ def _without_row_numbers(table: Table) -> Table:
     return replace(table, columns={name: table.columns[name] for name in table.names if name})
 
 
-def _parsed(
-    first: Table,
-    rest: Iterable[Table],
-    roles: Mapping[str, str],
-    extras: dict[str, str],
-    notes: list[str],
-) -> Table:
-    """All blocks as one table, numbers parsed. Extra columns that hold text leave `extras`."""
-    required = [roles[role] for role in (*PRICES, "volume") if role in roles]
-    blocks = []
-    for block in chain([first], rest):
-        numbers = {name: _numbers(block, name, name == roles.get("volume")) for name in required}
-        for name in list(extras):
-            try:
-                numbers[name] = _numbers(block, name)
-            except DataError as error:
-                del extras[name]
-                with suppress(DataError):
-                    _numbers(first.take(np.arange(1)), name)
-                    notes.append(f"the column {name} is left out: {error}")
-        parsed = {name: pa.array(values) for name, values in numbers.items()}
-        blocks.append(replace(block, columns={**block.columns, **parsed}))
-    return join_blocks(blocks)
+def _wanted(first: Table, roles: Mapping[str, str], extras: Iterable[str]) -> Wanted:
+    def of_roles(*names: str) -> list[str]:
+        return [roles[role] for role in names if role in roles]
 
+    def present(*names: str) -> list[str]:
+        return [first.find(name) for name in names if first.has(name)]
 
-def _numbers(block: Table, name: str, abbreviated: bool = False) -> NDArray[np.float64]:
-    """As quote sites write them too: `$185.64`, a volume of `1.2M`, and a dash for none."""
-    column = block.column(name)
-    if is_text(column) and block.decimal_mark == ",":
-        column = pc.replace_substring_regex(column, r"^(-?[1-9]\d{0,2})\.(\d{3})$", r"\1\2")
-    if is_text(column) and (block.decimal_mark == "," or cast(column, pa.float64()) is None):
-        marked = pc.match_substring_regex(column, r"[$€£¥]|\d[KMB]$|^\s*-+\s*$")
-        if pc.any(marked).as_py():
-            column = pc.replace_substring_regex(column, r"\s*[$€£¥]\s*|^\s*-+\s*$", "")
-            for letter, exponent in _SCALE_OF.items() if abbreviated else ():
-                column = pc.replace_substring_regex(column, rf"(\d){letter}$", rf"\1{exponent}")
-    return replace(block, columns={name: column}).numbers(name, optional=True)
-
-
-def _volume(table: Table, roles: Mapping[str, str]) -> NDArray[np.float64]:
-    """Currency brokers know no volume, and count ticks instead."""
-    volume = (
-        table.numbers(roles["volume"], True) if "volume" in roles else np.full(table.rows, np.nan)
+    name, time_of_day, _ = _clock_columns(first, roles)
+    halves = [name, time_of_day] if time_of_day else []
+    return Wanted(
+        numbers=of_roles(*PRICES, "volume"),
+        volume=roles.get("volume"),
+        extras=list(extras),
+        clocks=[own for own in (name, *of_roles("ts_close")) if own not in halves],
+        texts=halves + of_roles("tick_volume") + present("up", "down"),
+        labels=of_roles("symbol", "venue") + present(*databento.LABELS),
     )
+
+
+def _volume(gathered: Gathered, roles: Mapping[str, str]) -> NDArray[np.float64]:
+    """Currency brokers know no volume, and count ticks instead."""
+    rows = gathered.rest.rows
+    volume = gathered.numbers[roles["volume"]] if "volume" in roles else np.full(rows, np.nan)
     if "tick_volume" in roles and not (volume > 0).any():
-        return table.numbers(roles["tick_volume"], True)
+        return _counts(gathered, roles["tick_volume"])
     return volume
+
+
+def _counts(gathered: Gathered, name: str) -> NDArray[np.float64]:
+    """An extra column that stands in for the volume, so that a typo in it is an error."""
+    own = gathered.rest.find(name) if gathered.rest.has(name) else name
+    return gathered.numbers[own] if own in gathered.numbers else gathered.rest.numbers(name, True)
 
 
 def _instruments(
