@@ -28,6 +28,8 @@ _YEAR_LAST = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4})"
 _PACKED_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?"
 _LEAST_EPOCH_SECONDS = 10**8
 _PIECE_ROWS = 1 << 16
+_COUNTS_BELOW = {"s": 1e10, "ms": 1e14, "us": 1e17}
+"""Up to 2262 or beyond. A finer unit would put a number that is no time in the early 1970s."""
 _RECENT_SECONDS = (6e8, 4e9)
 """1989 to 2096: a count in this range, or a power of 1,000 times it, shows its own unit."""
 _RESPELLINGS = (
@@ -134,8 +136,8 @@ def _from_epoch(
             times[rows] = _scaled(column.filter(rows), size, decimal_mark)
         return times
     usual = np.quantile(counts, 0.5, method="lower")
-    size = next((size for size in UNIT_NS.values() if usual * size < 2**63), 1)
-    return _scaled(column, size, decimal_mark)
+    unit = next((unit for unit, bound in _COUNTS_BELOW.items() if usual < bound), "ns")
+    return _scaled(column, UNIT_NS[unit], decimal_mark)
 
 
 def _scaled(column: pa.Array, unit_ns: int, decimal_mark: str | None) -> NDArray[np.int64]:

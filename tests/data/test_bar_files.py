@@ -486,6 +486,12 @@ def test_a_word_in_the_first_row_is_not_taken_for_a_symbol(write):
         read(write(rows[0].replace(",", ",about 5", 1), *rows[1:]))
 
 
+def test_a_missing_first_time_is_placed(write):
+    rows = lines("[{s}000,{p},{v}]")
+    with pytest.raises(DataError, match="row 1, column 1: the value is missing"):
+        read(write(f"[[null,1,2,1,1,1],{','.join(rows)}]"))
+
+
 def test_quotes_without_a_header_are_not_taken_for_bars(write):
     with pytest.raises(DataError, match="neither a book nor bars"):
         read(write(*lines("{s},{l},{h},{v},3")))

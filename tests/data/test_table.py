@@ -236,6 +236,7 @@ def test_times(cell, expected):
         (["09:30 AM"], "is not a time with its full date"),
         (["Jan 2 2024 09:30", "09:31"], "row 2.*is not a time with its full date"),
         (["01/02/24 9:30 AM"], "may have the day or the month first"),
+        (["20240115093000000"], "is too large"),
         ([240115], "looks like part of a date"),
         (["050115"], "looks like part of a date"),
         (["17051400600", "1705140120", "1705140180"], "row 1.*is too large"),

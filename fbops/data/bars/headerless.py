@@ -28,7 +28,8 @@ def is_date(cell: str) -> bool:
 def guess_roles(sample: Table) -> tuple[dict[str, str], dict[str, str]]:
     """The column for each role that can be told, and names for other columns."""
     cells = {name: sample.texts(name, optional=True) for name in sample.names}
-    dated = next((name for name in cells if is_date(cells[name][0])), None)
+    # The last row too, so that a bad time on the first is what gets reported.
+    dated = next((name for row in (0, -1) for name in cells if is_date(cells[name][row])), None)
     if dated is None:
         return {}, {}
     roles = {"time": dated}
