@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import Self
 
 import numpy as np
@@ -14,25 +13,9 @@ from fbops.data.in_memory import open_parquet, parquet_bytes
 from fbops.data.model import Window
 from fbops.data.table import Table, read_table
 from fbops.engines.trades.layout import REQUEST
+from fbops.engines.trades.spellings import SIDES, SPELLINGS, match_columns
 from fbops.errors import DataError
 
-SIDES = {
-    **dict.fromkeys(("buy", "long", "b", "1", "+1", "1.0"), 1.0),
-    **dict.fromkeys(("sell", "short", "s", "-1", "-1.0"), -1.0),
-}
-_SPELLINGS = {
-    "ts": ("ts", "entry ts", "entry time", "timestamp", "datetime", "time", "entry date", "date"),
-    "side": ("side", "direction"),
-    "symbol": ("symbol", "ticker"),
-    "venue": ("venue",),
-    "entry": ("entry", "entry price", "price"),
-    "stop": ("stop", "stop price", "stop loss", "sl"),
-    "target": ("target", "target price", "take profit", "tp"),
-    "trail_arm": ("trail arm",),
-    "trail_distance": ("trail distance",),
-    "max_bars": ("max bars",),
-    "size": ("size", "quantity", "qty", "lots"),
-}
 _NUMBERS = ("entry", "stop", "target", "trail_arm", "trail_distance", "max_bars", "size")
 _LABELS = ("symbol", "venue")
 
@@ -111,22 +94,11 @@ class EntryFile:
 
 def _own_names(table: Table) -> dict[str, str]:
     """The file's name for each column that it has. Any others are left alone."""
-
-    def plain(name: str) -> str:
-        return "".join(filter(str.isalnum, name.casefold()))
-
-    unclaimed = {plain(name): name for name in table.names}
-    own = {}
-    for name, spellings in _SPELLINGS.items():
-        if found := [plain(each) for each in spellings if plain(each) in unclaimed]:
-            own[name] = unclaimed.pop(found[0])
-    for name in _SPELLINGS:
-        if name in own:
-            continue
-        alike = [other for other in unclaimed if other[:1] == name[0]]  # `revenue` is no typo
-        if near := get_close_matches(plain(name), alike, n=1, cutoff=0.8):
-            raise table.error(0, unclaimed[near[0]], f"unknown column; did you mean {name!r}?")
-        if name in ("ts", "side"):
+    own, typos = match_columns(table.names, SPELLINGS)
+    for name in SPELLINGS:
+        if name in typos:
+            raise table.error(0, typos[name], f"unknown column; did you mean {name!r}?")
+        if name in ("ts", "side") and name not in own:
             raise DataError(
                 f"{table.source}: no column {name!r}; a file of trades needs ts and side, "
                 f"and this one has {', '.join(table.names)}"

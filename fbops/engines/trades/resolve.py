@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fbops.engines.trades.entry_file import SIDES
 from fbops.engines.trades.layout import REASONS, REQUEST
+from fbops.engines.trades.spellings import SIDES, match_columns
 from fbops.engines.trades.ticks import BARS_SOURCE, PRICES, grids, to_ticks
 from fbops.errors import DataError, SpecError, suggest
 from fbops.runtime import Array, Device, device_of
@@ -99,7 +99,7 @@ def _is_number(value: object) -> bool:
 def _columns(
     label: str, table: Any, needed: tuple[str, ...], optional: tuple[str, ...] = ()
 ) -> dict[str, Any]:
-    """The columns with these names, in any letter case."""
+    """The columns with these names, in any letter case or usual spelling."""
     if isinstance(table, list | tuple):
         table = _from_rows(label, table, needed)
     names = _names(table)
@@ -108,14 +108,17 @@ def _columns(
             raise DataError(f"{label}: expected a table with the columns {', '.join(needed)}")
         return {name: table[:, place] for place, name in enumerate(needed)}
     folded = [str(name[0] if isinstance(name, tuple) else name).strip().lower() for name in names]
+    own, typos = match_columns(folded, (*needed, *optional))
     columns = {}
     for name in (*needed, *optional):
-        if folded.count(name) > 1:
-            raise DataError(f"{label}: {folded.count(name)} columns are called {name!r}")
-        if name in folded:
-            columns[name] = table[names[folded.index(name)]]
+        if name in own:
+            if (count := folded.count(own[name])) > 1:
+                raise DataError(f"{label}: {count} columns are called {own[name]!r}")
+            columns[name] = table[names[folded.index(own[name])]]
         elif name in needed:
             raise DataError(f"{label}: no column {name!r}; {suggest(name, folded)}")
+        elif name in typos:
+            raise DataError(f"{label}: unknown column {typos[name]!r}; did you mean {name!r}?")
     return columns
 
 

@@ -188,6 +188,7 @@ def test_every_form_of_table_gives_the_same_answer():
         (bars.to_numpy(), {name: column.to_numpy() for name, column in trades.items()}),
         (bars.to_records(), trades.to_records()),
         (bars.rename(columns=str.title), trades.convert_dtypes()),
+        (bars, trades.rename(columns={"target": "take_profit", "stop": "Stop Loss"})),
         (bars.to_dict("list"), rows_of(trades)),
         (bars.to_numpy().tolist(), named_sides),
     ]
@@ -214,6 +215,7 @@ def test_empty_tables():
         ({"bar": 0.5}, {}, "row 1, column bar: 0.5 is not a position"),
         ({"max_bars": 0}, {}, "row 1, column max_bars: 0 is not a whole number from 1"),
         ({"trail_distance": -1}, {}, "row 1, column trail_distance: -1 is negative"),
+        ({"max_bar": 3}, {}, "unknown column 'max_bar'; did you mean 'max_bars'"),
         ({}, {"tick": 0}, "tick: 0 is not a number above zero"),
         ({}, {"spread": -1}, "spread: -1 is not"),
     ],

@@ -1,0 +1,43 @@
+"""What people call the columns of a table of trades, and its sides."""
+
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
+
+SIDES = {
+    **dict.fromkeys(("buy", "long", "b", "1", "+1", "1.0"), 1.0),
+    **dict.fromkeys(("sell", "short", "s", "-1", "-1.0"), -1.0),
+}
+SPELLINGS = {
+    "ts": ("ts", "entry ts", "entry time", "timestamp", "datetime", "time", "entry date", "date"),
+    "side": ("side", "direction"),
+    "symbol": ("symbol", "ticker"),
+    "venue": ("venue",),
+    "entry": ("entry", "entry price", "price"),
+    "stop": ("stop", "stop price", "stop loss", "sl"),
+    "target": ("target", "target price", "take profit", "tp"),
+    "trail_arm": ("trail arm",),
+    "trail_distance": ("trail distance",),
+    "max_bars": ("max bars",),
+    "size": ("size", "quantity", "qty", "lots"),
+}
+
+
+def match_columns(
+    given: Iterable[str], wanted: Collection[str]
+) -> tuple[dict[str, str], dict[str, str]]:
+    """By wanted name: the given column that spells it, and else one that nearly does."""
+    unclaimed = {_plain(name): name for name in given}
+    own, typos = {}, {}
+    for name in wanted:
+        spellings = map(_plain, SPELLINGS.get(name, [name]))
+        if found := [each for each in spellings if each in unclaimed]:
+            own[name] = unclaimed.pop(found[0])
+    for name in (name for name in wanted if name not in own):
+        alike = [other for other in unclaimed if other[:1] == name[0]]  # `revenue` is no typo
+        if near := get_close_matches(_plain(name), alike, n=1, cutoff=0.8):
+            typos[name] = unclaimed[near[0]]
+    return own, typos
+
+
+def _plain(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold()))
