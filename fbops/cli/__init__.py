@@ -1,6 +1,7 @@
 """The `fbops` command. Exit status: 0 done, 1 a run failed or regressed, 2 bad input."""
 
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -54,13 +55,19 @@ app.command()(doctor.doctor)
 
 def main() -> None:
     try:
-        app(prog_name="fbops")
+        with warnings.catch_warnings():
+            warnings.showwarning = _print_warning
+            app(prog_name="fbops")
     except FbopsError as error:
         _print_error(error)
         sys.exit(error.exit_status)
     except OSError as error:
         _print_error(error)
         sys.exit(1)
+
+
+def _print_warning(message: Warning | str, *_: object, **__: object) -> None:
+    typer.echo(printable(f"warning: {message}"), err=True)
 
 
 def _print_error(error: Exception) -> None:

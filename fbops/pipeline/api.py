@@ -13,7 +13,7 @@ import pyarrow as pa
 from fbops.data import filesystem
 from fbops.pipeline.inputs import mapper
 from fbops.pipeline.progress import ConsoleProgress, Progress
-from fbops.pipeline.replay import Replay, replay
+from fbops.pipeline.replay import Replay, check_number, replay
 from fbops.pipeline.settings import Settings
 from fbops.pipeline.stages import counted, run_stages
 from fbops.pipeline.workers import Workers
@@ -64,7 +64,7 @@ class Run:
         return self.dataset("windows")
 
     def metrics(
-        self, columns: Sequence[str] | None = None, variants: Sequence[int] | None = None
+        self, columns: Sequence[str] | None = None, variants: Sequence[int] | int | None = None
     ) -> "pd.DataFrame":
         """A row for each window x variant, joined with the variants."""
         return self.dataset("metrics", columns, variants)
@@ -77,17 +77,20 @@ class Run:
         self,
         name: str,
         columns: Sequence[str] | None = None,
-        variants: Sequence[int] | None = None,
+        variants: Sequence[int] | int | None = None,
     ) -> "pd.DataFrame":
         """Any of `datasets`, joined with the variants if it has a row or more for each."""
+        chosen = None if variants is None else np.atleast_1d(variants).tolist()
+        for variant in chosen or ():
+            check_number("variant", variant, self.manifest["variants"])
         if name in ("variants", "windows"):
-            return self._reader.table(name, columns, variants).to_pandas()
+            return self._reader.table(name, columns, chosen).to_pandas()
         values = self._reader.table("variants")
         if columns is not None:
             keys = ["variant"] if name == "summary" else ["window", "variant"]
             wanted = [columns] if isinstance(columns, str) else columns
             columns = [*keys, *(c for c in wanted if c not in (*keys, *values.column_names))]
-        table = self._reader.table(name, columns, variants)
+        table = self._reader.table(name, columns, chosen)
         return joined(table if name == "summary" else in_order(table), values).to_pandas()
 
     def replay(

@@ -1,6 +1,8 @@
 """Runs one variant again with logging on, over the very rows that the run read."""
 
 import json
+import logging
+import math
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,13 +21,14 @@ from fbops.data.in_memory import parquet_bytes
 from fbops.data.model import Part, RowGroup, Window
 from fbops.data.stream import stream_chunks
 from fbops.engines.base import Job, ReadChunks, prepare
-from fbops.errors import DataError, InputError, suggest
+from fbops.errors import DataError, InputError, printable, suggest
 from fbops.pipeline.inputs import find_parts
 from fbops.pipeline.plan import for_engine, job_hashes, window_key
 from fbops.pipeline.progress import Progress
 from fbops.pipeline.settings import Settings
 from fbops.pipeline.variants import with_columns
 from fbops.pipeline.workers import Workers
+from fbops.results.diff.drift import Metrics
 from fbops.results.folder import SCRATCH, Folder
 from fbops.results.placement import check_place
 from fbops.results.reader import PARTS, RunReader
@@ -36,6 +39,7 @@ from fbops.spec.sweep import spell
 if TYPE_CHECKING:
     import pandas as pd
 
+_LOG = logging.getLogger("fbops")
 _CHUNK_ROWS = 2**17
 _OPTIONS_OF = {"book": ("markouts", "step")}
 
@@ -85,9 +89,10 @@ def replay(
     """`spec` stands in for the stored one: for data that has moved, and for Python objects."""
     valid = _OPTIONS_OF.get(run.manifest["engine"], ())
     if unknown := [name for name in options if name not in valid]:
+        for_books = "it is for book strategies" if unknown[0] in _OPTIONS_OF["book"] else None
         raise InputError(
             f"a replay of the {run.manifest['engine']} engine has no option {unknown[0]!r}; "
-            + suggest(unknown[0], valid)
+            + (suggest(unknown[0], valid) if valid else for_books or "it takes none")
         )
     job, found = reopen(run, variant, windows, spec)
     values = run.table("variants").take([variant])
@@ -98,9 +103,29 @@ def replay(
         tables = narrow.replay(window, reader_of(narrow, window, device), values, device, **options)
         for name, table in tables.items():
             pieces.setdefault(name, []).append(_labelled(table, window, place))
+    stored = Metrics(run).take(np.array([*found]), np.array([variant]))
+    _warn_of_surprises(run, stored, pieces["fills"])
     return Replay(
         {name: pa.concat_tables(all, promote_options="permissive") for name, all in pieces.items()}
     )
+
+
+def _warn_of_surprises(run: RunReader, stored: pa.Table, fills: Sequence[pa.Table]) -> None:
+    """`stored` has the row of metrics for each window's fills."""
+    rows = stored.select(["window", "fills", "volume", "error"]).to_pylist()
+    if stopped := [row for row in rows if row["error"]]:
+        text = "window %d stopped on an error, and its replay ends there: %s"
+        _LOG.warning(text, stopped[0]["window"], printable(stopped[0]["error"]))
+    for row, table in zip(rows, fills, strict=True):
+        count, volume = table.num_rows, table["size"].to_numpy().sum()
+        if not row["error"] and not (count == row["fills"] and math.isclose(volume, row["volume"])):
+            warnings.warn(
+                f"{run.folder}: this replay is not what the run did. In window {row['window']} it "
+                f"has {count:,} fills of {volume:g} lots in all, and the run had {row['fills']:,} "
+                f"of {row['volume']:g}. A policy may have read a file that has since changed",
+                stacklevel=4,
+            )
+            break
 
 
 def replay_device(run: RunReader, backend: str | None = None) -> Device:
@@ -162,6 +187,11 @@ def _job_of(run: RunReader, spec: Spec, variants: pa.Table) -> Job:
             f"{run.folder} was made by another version of the {spec.engine} engine (fbops "
             f"{made_by}), so this replay may differ from its metrics",
             stacklevel=4,
+        )
+    elif changed == ["strategy"] and spec.engine == "policy":
+        raise InputError(
+            f"{run.folder}: the policy is not the one that ran. A run keeps the policy's own file, "
+            "but not the modules that it imports or the files that it reads; put those back"
         )
     elif changed:
         raise InputError(f"{run.folder}: the spec does not have the run's {' and '.join(changed)}")

@@ -56,6 +56,12 @@ def test_wrong_arguments_are_refused(clean_run, arguments, message):
         clean_run.replay(**arguments)
 
 
+def test_metrics_take_one_variant_and_refuse_an_unknown_one(clean_run):
+    assert clean_run.metrics(variants=7).variant.tolist() == [7] * 10
+    with pytest.raises(fbops.InputError, match="no variant 999"):
+        clean_run.metrics(variants=[7, 999])
+
+
 def test_a_run_replays_after_its_strategy_params_and_raw_files_have_gone(own_spec, tmp_path):
     project = own_spec.parent
     shutil.copy(quote.__file__, project / "mine.py")
