@@ -4,6 +4,7 @@ from typing import Any
 
 from prefect import flow, get_run_logger, states
 
+from fbops.errors import RunError
 from fbops.flows.stages import FlowProgress, as_task, publish_markdown
 from fbops.pipeline.api import Run
 from fbops.pipeline.record import Cancelled
@@ -40,7 +41,10 @@ def backtest(
     run = Run(results, loaded)
 
     def publish() -> None:
-        publish_markdown(loaded.name, "summary", rank(results).markdown())
+        ranking = rank(results)
+        publish_markdown(loaded.name, "summary", ranking.markdown())
+        if not ranking.has_result:
+            raise RunError(ranking.text())
         if report:
             get_run_logger().info("wrote %s", run.report())
 

@@ -79,7 +79,10 @@ def run(
             results = run_through_flow(loaded, out, settings)
         else:
             results = run_stages(loaded, out, settings, ConsoleProgress())
-    typer.echo(f"\n{rank(results).text()}\nResults: {out}")
+    ranking = rank(results)
+    typer.echo(f"\n{ranking.text()}\nResults: {out}")
+    if not ranking.has_result:
+        raise typer.Exit(RunError.exit_status)
 
 
 def replay(

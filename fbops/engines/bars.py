@@ -10,7 +10,6 @@ from fbops.data.model import Window
 from fbops.data.sessions import bars_per_session
 from fbops.engines.metrics import tail_capacity
 from fbops.features.plan import FeaturePlan
-from fbops.features.series import SeriesKind
 from fbops.spec.model import Spec
 from fbops.spec.sweep import Axis, Knob, param_axes, sweep_axes
 from fbops.spec.windows import DAY_NS
@@ -48,12 +47,11 @@ def var_capacity(window: Window, spec: Spec) -> int:
     return tail_capacity(min(window.rows, days * a_day))
 
 
-def warn_of_misfits(windows: Sequence[Window], features: FeaturePlan, axes: Sequence[Axis]) -> None:
+def warn_of_misfits(windows: Sequence[Window]) -> None:
     """Of settings that are valid, but give no trades or misleading ratios on these bars."""
     if len(windows) > 1 and all(window.rows == 1 for window in windows):
         _LOG.warning("windows.length: each window holds one bar, so no close can be acted on")
     _warn_of_idle_sessions(windows)
-    _warn_of_long_periods(windows, features, axes)
 
 
 def _warn_of_idle_sessions(windows: Sequence[Window]) -> None:
@@ -75,26 +73,3 @@ def _warn_of_idle_sessions(windows: Sequence[Window]) -> None:
             "annualised over all of it; give the hours in which they trade",
             100 * fullest,
         )
-
-
-def _warn_of_long_periods(
-    windows: Sequence[Window], features: FeaturePlan, axes: Sequence[Axis]
-) -> None:
-    values = {axis.column: axis.values for axis in axes}
-
-    def steps(window: Window, every: int | None) -> int:
-        if every is None or window.warmup:
-            return window.warmup_rows + window.rows
-        return min(window.rows, (window.end - window.start) // min(every, window.session_ns) + 1)
-
-    for entry in features.entries:
-        periods = values.get(entry.swept.get("period", ""), [entry.fixed.get("period", 0)])
-        needs_all = "min_periods" not in entry.swept and entry.fixed.get("min_periods") is None
-        if needs_all and isinstance(entry.kind, SeriesKind) and not entry.name.startswith("_"):
-            most = max(steps(window, entry.kind.every) for window in windows)
-            if max(periods) > most:
-                _LOG.warning(
-                    "features.%s: with a period of %d it never has a value, since no window has "
-                    "over %d steps; set windows.warmup, or a longer windows.length",
-                    *(entry.name, max(periods), most),
-                )

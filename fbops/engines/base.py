@@ -6,8 +6,10 @@ from importlib import import_module
 from typing import Any, Self
 
 import pyarrow as pa
+from pydantic import BaseModel
 
 from fbops.data.model import Chunk, Kind, Part, Window
+from fbops.errors import SpecError
 from fbops.runtime import Device
 from fbops.spec.model import Spec
 from fbops.spec.sweep import Axis
@@ -78,6 +80,12 @@ class Job(ABC):
     def narrowed_to(self, windows: Sequence[Window]) -> Self:
         """This job with only the side inputs that `windows` read, to send to a worker."""
         return self
+
+
+def refuse_keys(table: str, section: BaseModel, advice: str) -> None:
+    """For a table of the spec that this engine would pass over in silence."""
+    if keys := list(section.model_dump(exclude_defaults=True)):
+        raise SpecError(f"{table}.{keys[0]}: it is for another engine; {advice}")
 
 
 def prepare(spec: Spec, stored: Mapping[str, bytes] | None = None) -> Job:

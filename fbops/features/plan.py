@@ -109,6 +109,11 @@ class FeaturePlan:
         for name in names:
             self._graph().swept_columns(name, where)
 
+    def swept_columns(self, names: Iterable[str]) -> set[str]:
+        """The columns of the variants that these names' values depend on."""
+        graph = self._graph()
+        return {column for name in names for column in graph.swept_columns(name, "features")}
+
     def identity(self) -> dict[str, Any]:
         if not self.entries and self.signals is None:
             return {}

@@ -9,6 +9,7 @@ from html import escape
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fbops.errors import printable
@@ -30,6 +31,8 @@ class Ranking:
     header: list[str]
     rows: list[list[str]]
     notes: list[str]
+    has_result: bool = True
+    """False if every variant met an error."""
 
     def text(self) -> str:
         lines = [self.header, *self.rows] if self.rows else []
@@ -92,7 +95,8 @@ def rank(run: RunReader, top: int = 10) -> Ranking:
         "`fbops select` gives out-of-sample figures."
     ]
     failed = np.flatnonzero(summary["error"].is_valid())
-    if len(failed) == summary.num_rows:
+    has_result = len(failed) < summary.num_rows
+    if not has_result:
         title, notes = f"{run.manifest['name']}: NO RESULT, since every variant met an error", []
     if len(failed):
         first = int(failed[0])
@@ -108,7 +112,12 @@ def rank(run: RunReader, top: int = 10) -> Ranking:
             f"Warning: {refused:,} of the variants ran out of order slots (see orders_refused); "
             "declare more with @fbops.strategy(orders=N)."
         )
-    return Ranking(title, ["variant", *(axis["name"] for axis in axes), *_FIGURES], rows, notes)
+    if has_result and not pc.any(pc.greater(summary["fills"], 0)).as_py():
+        skipped, total = (pc.min(summary[name]).as_py() for name in ("rows_skipped", "rows"))
+        cause = f"; {skipped:,} of the {total:,} rows were skipped" if skipped else ""
+        notes.append(f"Warning: no variant had a fill{cause}.")
+    header = ["variant", *(axis["name"] for axis in axes), *_FIGURES]
+    return Ranking(title, header, rows, notes, has_result)
 
 
 def _params_of(run: RunReader, variant: int) -> str:

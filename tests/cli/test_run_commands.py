@@ -65,6 +65,9 @@ def test_replay_writes_the_audit_trail(clean_run, tmp_path):
     [
         ("offset =", "ofset =", "params.ofset: unknown key; did you mean 'offset'?"),
         ("offset =", "size = [1, -1]\noffset =", "params.size: -1 is below the minimum, 0"),
+        ("[data]", "trades.unit = 'atr'\n[data]", "trades.unit: it is for another engine"),
+        ("[data]", "policy.kind = 'dqn'\n[data]", "policy.kind: it is for another engine"),
+        ("[data]", "[data]\nbars.every = '5min'", "data.bars.every: it is for another engine"),
         ('"1us"', "1", 'scenarios.latency: the duration 1 has no unit; did you mean "1ms"?'),
         ('paths = ["data/*.mbp-10.parquet"]', "", "data.paths: missing"),
         ("tick = 0.25", "", "tick"),
@@ -77,6 +80,17 @@ def test_a_wrong_spec_gets_one_message_and_status_2(own_spec, tmp_path, old, new
     assert done.err.splitlines()[-1].startswith(f"error: {own_spec}: ")
     assert message in done.err
     assert not (tmp_path / "run").exists()
+
+
+def test_a_run_with_no_result_exits_with_1_and_its_replay_says_why(own_spec, tmp_path, caplog):
+    code = "import fbops\n@fbops.strategy\ndef bad(ctx, *, offset=0, max_position=1):\n"
+    (own_spec.parent / "bad.py").write_text(f"{code}    ctx.target(1 // ctx.position)\n")
+    own_spec.write_text(own_spec.read_text().replace('"quote"', '"bad.py:bad"'))
+    done = command("run", own_spec, "--out", tmp_path / "run", *DIRECT)
+    assert done.status == 1
+    assert "NO RESULT" in done.out
+    assert command("replay", tmp_path / "run", "--variant", 0, "--out", tmp_path / "r").status == 0
+    assert "window 0 stopped on an error, and its replay ends there: bad.py, line 4" in caplog.text
 
 
 @pytest.mark.skipif(find_spec("cupy") is not None, reason="needs a machine without CuPy")

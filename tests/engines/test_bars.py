@@ -37,7 +37,8 @@ def run(request, tmp_path):
         (STOCK, {"windows": {"length": "all"}}, "windows.session: the bars fill about 30%"),
         (ALL_DAY, {"windows": {"length": "10min"}}, "each window holds one bar"),
         (ALL_DAY, {"features": {"sma": {"period": 48}}}, None),
-        (ALL_DAY, {"features": {"sma": {"period": [5, 49]}}}, "sma: with a period of 49 it never"),
+        (ALL_DAY, {"features": {"sma": {"period": [49]}}}, "sma: with a period of 49 it never"),
+        (ALL_DAY, {"features": {"sma": {"period": [5, 9]}}}, "sma: nothing reads it, so sweeping"),
         (ALL_DAY, {"features": {"sma": {"period": 49}}, "windows": {"warmup": "1 bars"}}, None),
         (ALL_DAY, {"features": {"sma": {"period": 49, "min_periods": 1}}}, None),
         (ALL_DAY, {"features": {"rsi": {"every": "4h"}}}, "rsi: with a period of 14 it never"),
@@ -45,7 +46,7 @@ def run(request, tmp_path):
 )
 def test_settings_that_do_not_fit_the_bars_get_a_warning(run, caplog, bars, tables, warning):
     run(bars, **tables)
-    warned = [record.getMessage() for record in caplog.records if record.name.endswith(".bars")]
+    warned = [record.getMessage() for record in caplog.records]
     assert [warning in message for message in warned] == [True] * bool(warning)
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fbops.compiler.program import Program
 from fbops.compiler.translate import translate
 from fbops.data.model import Part, Window, book_columns
-from fbops.engines.base import Job, ReadChunks
+from fbops.engines.base import Job, ReadChunks, refuse_keys
 from fbops.engines.book import scenarios, script
 from fbops.engines.book.audit import Audit
 from fbops.engines.book.context import BOOK_CONTEXT
@@ -22,6 +22,7 @@ from fbops.engines.book.sweep import FIRST_CAPACITY, Records, Sweep, run_sweep, 
 from fbops.engines.book.tape import depth_of, scaled_tick
 from fbops.engines.metrics import metrics_table, shared_metrics, tail_capacity
 from fbops.errors import SpecError
+from fbops.features.misfits import warn_of_idle_features
 from fbops.features.plan import Bound, FeaturePlan
 from fbops.runtime import Device
 from fbops.spec.base import parse_duration
@@ -41,6 +42,9 @@ _NO_FIELDS = np.dtype([("_unused", "i8")])
 
 
 def prepare(spec: Spec, stored: Mapping[str, bytes] | None = None) -> "BookJob":
+    refuse_keys("data.bars", spec.data.bars, 'set engine = "trades" or "policy", or leave it out')
+    for table in ("trades", "policy"):
+        refuse_keys(table, getattr(spec, table), f'set engine = "{table}", or leave it out')
     features = FeaturePlan.from_spec(spec, "book", stored)
     program, orders = None, None
     if spec.strategy == "script":
@@ -115,6 +119,10 @@ class BookJob(Job):
             scaled_tick(self.spec.instrument_for(symbol), symbol)
         if self.orders:
             self.orders.check(windows, self.spec)
+        named_by = self.program.feature_params if self.program else ()
+        read = [name for axis in self.axes if axis.name in named_by for name in axis.values]
+        read += self.program.features if self.program else ()
+        warn_of_idle_features(self.features, self.computed(read), windows, self.axes)
         return windows
 
     def side_input_digest(self, window: Window) -> str:

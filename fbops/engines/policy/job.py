@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fbops.data.model import BAR_COLUMNS, Part, Window
 from fbops.engines.bars import bar_axes, bars_per_year, var_capacity, warn_of_misfits
-from fbops.engines.base import Job, ReadChunks
+from fbops.engines.base import Job, ReadChunks, refuse_keys
 from fbops.engines.metrics import metrics_table
 from fbops.engines.policy import knobs
 from fbops.engines.policy.actions import WIDEST_OUTPUT
@@ -25,6 +25,7 @@ from fbops.engines.policy.models import Given, Model, Policy
 from fbops.engines.policy.records import BACKTEST, BAR, BASELINES, FAULTS, FILL, PORTFOLIO
 from fbops.engines.policy.tape import FILL_CAPACITY, STEPS_BETWEEN_DRAINS, Log
 from fbops.errors import SpecError, suggest
+from fbops.features.misfits import warn_of_idle_features
 from fbops.features.plan import Bound, FeaturePlan
 from fbops.runtime import Device
 from fbops.spec.model import Spec
@@ -83,7 +84,8 @@ class PolicyJob(Job):
     def windows(self, parts: Sequence[Part]) -> list[Window]:
         folds = cut_folds(parts, self.spec)
         self._reads_spread(folds)
-        warn_of_misfits(folds, self._features, self.axes)
+        warn_of_misfits(folds)
+        warn_of_idle_features(self._features, self._names, folds, self.axes)
         return folds
 
     def side_input_digest(self, window: Window) -> str:
@@ -269,12 +271,9 @@ def _refuse_other_engines_keys(spec: Spec) -> None:
         raise SpecError("strategy: the policy engine takes policy.model or policy.fit instead")
     if spec.data.orders is not None:
         raise SpecError('data.orders: only the book engine sends orders; use policy.kind = "given"')
+    params = "max_position, capital_floor, plan_bars, plan_target_bps and plan_stop_bps"
     for table in ("risk", "trades"):
-        if keys := list(getattr(spec, table).model_dump(exclude_defaults=True)):
-            raise SpecError(
-                f"{table}.{keys[0]}: it is for another engine; a policy has the params "
-                "max_position, capital_floor, plan_bars, plan_target_bps and plan_stop_bps"
-            )
+        refuse_keys(table, getattr(spec, table), f"a policy has the params {params}")
 
 
 def _rewards(variants: pa.Table, capital: Any) -> Any:

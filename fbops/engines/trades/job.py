@@ -12,7 +12,7 @@ from fbops.compiler.program import Program
 from fbops.data.model import Part, Window
 from fbops.data.times import iso
 from fbops.engines.bars import bars_per_year, var_capacity, warn_of_misfits
-from fbops.engines.base import Job, ReadChunks
+from fbops.engines.base import Job, ReadChunks, refuse_keys
 from fbops.engines.metrics import metrics_table, shared_metrics
 from fbops.engines.trades import layout
 from fbops.engines.trades.entry_file import EntryFile
@@ -23,6 +23,7 @@ from fbops.engines.trades.rule import translate_rule
 from fbops.engines.trades.sweep import Outcome, Setup, Sweep
 from fbops.engines.trades.ticks import PRICES
 from fbops.errors import DataError, SpecError
+from fbops.features.misfits import warn_of_idle_features
 from fbops.features.plan import FeaturePlan
 from fbops.runtime import Device
 from fbops.spec.model import Spec
@@ -66,11 +67,9 @@ class TradesJob(Job):
 
     def columns(self, windows: Sequence[Window]) -> Sequence[str]:
         rule = self.setup.rule
-        named_by = rule.feature_params if rule else ()
-        named = (name for axis in self.axes if axis.name in named_by for name in axis.values)
         # Which columns a feature reads is the same for every variant, so any one will do.
         variant = pa.table({axis.column: [axis.values[0]] for axis in self.axes if axis.values})
-        bound = self.setup.features.bind(self.setup.feature_names(named), variant)
+        bound = self.setup.features.bind(self._feature_names(), variant)
         columns = ["ts_open", "ts_close", *PRICES]
         columns += ["volume"] if rule and "volume" in rule.uses else []
         columns += [name for window in windows for name in bound.input_columns(window)]
@@ -86,7 +85,8 @@ class TradesJob(Job):
                         'it, or set trades.unit to "price", "percent" or "atr"'
                     )
         self.columns(windows)
-        warn_of_misfits(windows, self.setup.features, self.axes)
+        warn_of_misfits(windows)
+        warn_of_idle_features(self.setup.features, self._feature_names(), windows, self.axes)
         if (file := self.setup.file) is not None:
             _check_file_meets_data(str(self.spec.trades.file), file, parts, windows)
         return windows
@@ -137,6 +137,12 @@ class TradesJob(Job):
         self, window: Window, read: ReadChunks, variant: pa.Table, device: Device, **options: Any
     ) -> dict[str, pa.Table]:
         return replay_tables(self.setup, window, read, variant, device)
+
+    def _feature_names(self) -> list[str]:
+        """All that any variant reads."""
+        named_by = self.setup.rule.feature_params if self.setup.rule else ()
+        named = (name for axis in self.axes if axis.name in named_by for name in axis.values)
+        return self.setup.feature_names(named)
 
     def _run(
         self,
@@ -237,3 +243,4 @@ def _refuse_other_engines_keys(spec: Spec) -> None:
             raise SpecError(f"risk.{key}: only the book engine has it; use stop and max_bars")
     if spec.data.orders is not None:
         raise SpecError("data.orders: only the book engine sends orders; use trades.file")
+    refuse_keys("policy", spec.policy, 'set engine = "policy", or leave it out')

@@ -78,7 +78,7 @@ class Sweep:
         capacity: int,
         logs: dict[str, Array] | None = None,
     ) -> None:
-        self._setup, self._device = setup, device
+        self._device = device
         self._shape = (len(windows), variants.num_rows)
         self._module = device.load(setup.source(replay=logs is not None))
         instruments = [setup.spec.instrument_for(window.symbol) for window in windows]
