@@ -22,19 +22,19 @@ def describe_plan(plan: Plan, schedule: Schedule) -> str:
         "spec": f"{plan.spec.name} ({plan.spec.engine} engine)",
         "back end": schedule.backend,
         "variants": f"{plan.variants.num_rows:,}" + f" = {' x '.join(factors)}" * bool(factors),
-        "windows": f"{len(windows):,}, of {_span([w.rows for w in windows])} rows each; "
+        "windows": f"{len(windows):,}, of {_span([w.rows for w in windows], 'row')} each; "
         f"{symbols}; {windows[0].day} to {windows[-1].day}",
         "backtests": f"{plan.backtests:,}; {work:.3g} rows x variants",
         "tasks": f"{len(tasks):,} on {counted(capacity.workers, 'worker')}, each "
-        f"{_span([len(task.windows) for task in tasks])} windows x "
-        f"{_span([len(task.variants) for task in tasks])} variants",
-        "memory": f"at most about {format_bytes(schedule.peak_bytes)} a task, within a budget of "
-        f"{format_bytes(capacity.task_bytes)}; {_span([task.chunk_rows for task in tasks])} "
-        "rows of a window at a time",
+        f"{_span([len(task.windows) for task in tasks], 'window')} x "
+        f"{_span([len(task.variants) for task in tasks], 'variant')}",
+        "memory": f"at most about {format_bytes(schedule.peak_bytes)} a task, of the "
+        f"{format_bytes(capacity.task_bytes)} that a worker's budget leaves for one; "
+        f"{_span([task.chunk_rows for task in tasks], 'row')} of a window at a time",
     }
     return "\n".join(f"{label:<10} {printable(text)}" for label, text in lines.items())
 
 
-def _span(counts: list[int]) -> str:
+def _span(counts: list[int], noun: str) -> str:
     least, most = min(counts), max(counts)
-    return f"{least:,}" if least == most else f"{least:,} to {most:,}"
+    return f"{least:,} to " * (least < most) + counted(most, noun)

@@ -43,6 +43,9 @@ from fbops.results.reuse import adopt
 from fbops.results.summary import has_daily_profit
 from fbops.runtime import Counters
 
+REUSABLE_DESPITE = frozenset(("variants", "inputs"))
+"""The differences between two runs that leave some of their backtests the same."""
+
 _NOT_CONTENT = {LOCK, SCRATCH, ".DS_Store"}
 _WHAT_DIFFERS = {
     "strategy": "its strategy differs",
@@ -91,9 +94,10 @@ def claim(folder: Folder, plan: Plan) -> None:
     if not causes:
         return
     if "metrics" in stored.datasets or folder.names(WORK):
+        reuse = f", with --reuse {folder} to keep the work on windows that have not changed"
         raise InputError(
             f"{folder}: the folder holds a different run ({', '.join(causes.values())}); give "
-            f"another, with --reuse {folder} to keep the work on windows that have not changed"
+            f"another{reuse if causes.keys() <= REUSABLE_DESPITE else ''}"
         )
     folder.remove(STORED)
 

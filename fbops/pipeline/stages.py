@@ -19,7 +19,14 @@ from fbops.pipeline.inputs import find_parts
 from fbops.pipeline.plan import Plan, make_plan, prepare_job
 from fbops.pipeline.planner import Capacity, Planner, Task
 from fbops.pipeline.progress import KeptNotes, Progress
-from fbops.pipeline.record import Record, check_usable, claim, differences, holds_finished
+from fbops.pipeline.record import (
+    REUSABLE_DESPITE,
+    Record,
+    check_usable,
+    claim,
+    differences,
+    holds_finished,
+)
 from fbops.pipeline.settings import Settings
 from fbops.pipeline.workers import Workers
 from fbops.results.folder import Folder
@@ -122,7 +129,7 @@ def _take_finished_work(
         progress.note(f"resuming: {resumed:,} of {plan.backtests:,} backtests are done")
     if source is not None:
         causes = differences(plan, source.manifest)
-        obstacles = [text for key, text in causes.items() if key not in ("variants", "inputs")]
+        obstacles = [text for key, text in causes.items() if key not in REUSABLE_DESPITE]
         # Work that another release did would hide any change that this one brings.
         if source.manifest["versions"]["fbops"] != __version__:
             obstacles.append("another version of fbops made it")

@@ -50,7 +50,6 @@ class CpuDevice(Device):
     name = "cpu"
     xp = np
     multiprocessors = 1
-    resident_threads = 1
 
     def __init__(self) -> None:
         super().__init__()

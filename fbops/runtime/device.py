@@ -64,8 +64,6 @@ class Device(ABC):
     memory_bytes: int
     multiprocessors: int
     """1 on the CPU, where a task has one core."""
-    resident_threads: int
-    """How many threads fill the device."""
 
     def __init__(self) -> None:
         self._modules: dict[Source, Module] = {}

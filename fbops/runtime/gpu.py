@@ -82,8 +82,6 @@ class GpuDevice(Device):
         self.description = facts["name"].decode()
         self.memory_bytes = facts["totalGlobalMem"]
         self.multiprocessors = facts["multiProcessorCount"]
-        # Half the hardware's limit: kernels that keep their state in registers get no further.
-        self.resident_threads = self.multiprocessors * facts["maxThreadsPerMultiProcessor"] // 2
 
     def array(self, values: Any, dtype: DTypeLike | None = None) -> Array:
         if is_on_gpu(values):

@@ -38,7 +38,7 @@ def idle_override(symbols: Collection[str], names: Collection[str]) -> str | Non
         return None
     return (
         f"instruments.{idle[0]}: it matches no symbol, and {bare[0]} runs with [instrument] "
-        'alone; name a whole symbol, or a pattern such as "NQ*"'
+        f'alone; name a whole symbol, or a pattern such as "{idle[0].rstrip("*")}*"'
     )
 
 

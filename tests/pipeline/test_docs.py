@@ -45,7 +45,7 @@ def test_the_dask_page_computes(own_spec, clean_run, tmp_path, monkeypatch):
     ours = {
         "datasets/es": tmp_path / "es",
         "ESH4": "SYN",
-        "es.toml": own_spec,
+        "rsi.toml": own_spec,
         "runs/es": clean_run.path,
     }
     for shown, real in ours.items():

@@ -68,5 +68,6 @@ def contract_name(symbol: str, instrument_id: int) -> str:
 def wrong_schema(place: str, schema: str) -> DataError:
     meaning = " (order by order)" if schema == "mbo" else ""
     return DataError(
-        f"{place}: the Databento schema is {schema}{meaning}; fbops reads mbp-10, mbp-1 and ohlcv"
+        f"{place}: the Databento schema is {schema}{meaning}; "
+        "fbops reads mbp-10, mbp-1, tbbo and ohlcv"
     )

@@ -91,7 +91,7 @@ class _Comparer:
         first_fill = self._first_fill()
         backends = {old.manifest["backend"], new.manifest["backend"]}
         if drift.leads and new.manifest["engine"] == "policy" and backends == {"cpu", "gpu"}:
-            self._notes.append("One ran on a CPU and one on a GPU, where a network can differ.")
+            self._notes.append("One ran on a CPU and one on a GPU, where a callable can differ.")
         return Comparison(
             baseline=str(old.folder),
             run=str(new.folder),
