@@ -26,6 +26,8 @@ UTC_NS = pa.timestamp("ns", "UTC")
 DAY_AND_MONTH = r"\d{1,2}[-/.]\d{1,2}[-/.]"
 _YEAR_LAST = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4})"
 _PACKED_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?"
+_PACKED_HOUR = r"^((19|20)\d\d(0[1-9]|1[0-2])[0-3]\d)([01]\d|2[0-3])$"
+"""As seconds from the epoch these would lie in the 2030s, and seldom all have this form."""
 _LEAST_EPOCH_SECONDS = 10**8
 _PIECE_ROWS = 1 << 16
 _COUNTS_BELOW = {"s": 1e10, "ms": 1e14, "us": 1e17}
@@ -86,6 +88,10 @@ def parse_times(
     first = column[:1].cast(pa.string())[0].as_py() if not pa.types.is_nested(column.type) else ""
     if unit is None and re.fullmatch(_PACKED_DATE, first):
         return _from_text(column.cast(pa.string()), tz, day_first)
+    if unit is None and re.match(_PACKED_HOUR, first):
+        text = column.cast(pa.string())
+        if np.mean(pc.match_substring_regex(text, _PACKED_HOUR)) > 0.9:
+            return _from_text(pc.replace_substring_regex(text, _PACKED_HOUR, r"\1 \4:00"), tz, None)
     if is_text(column) and not re.fullmatch(r"[-+]?\d+([.,]\d*)?([eE]\+?\d+)?", first):
         return _from_text(column, tz, day_first)
     return _from_epoch(column, unit, float(first.replace(",", ".") or 0), decimal_mark)
@@ -127,6 +133,8 @@ def _from_epoch(
         raise BadCell(0, f"{shown(column[0])} looks like a spreadsheet's day number, not a time")
     counts = np.abs(to_floats(column, decimal_mark))
     refuse_any(np.isnan(counts), column, "is not a time")
+    if counts.any() and counts[counts > 0].min() >= _RECENT_SECONDS[0]:
+        refuse_any(counts == 0, column, "would be 1970, decades before the other times")
     # Binance went from milliseconds to microseconds in 2025, so joined files hold both.
     low, high = (seconds * 10**9 for seconds in _RECENT_SECONDS)
     rows_of = {size: (counts >= low / size) & (counts < high / size) for size in UNIT_NS.values()}
