@@ -3,6 +3,9 @@
 #pragma once
 #include "book/context.cuh"
 #include "book/exchange.cuh"
+#if !FB_GPU
+#include "book/survey.cuh"
+#endif
 #include "generated/strategy.cuh"
 
 namespace book {
@@ -50,6 +53,32 @@ struct Backtest {
       fb::meet_warp();
     }
   }
+
+#if !FB_GPU
+  // A strategy that reads more than the best prices wakes on most rows.
+  FB_FN bool can_leap() const {
+    return HAS_RESTING && !user::STATEFUL && (SCRIPT || !(wakes_on & ~(NEWS | both_sides(BEST_PRICE))));
+  }
+
+  // As `run`, but it looks only at the rows that can concern this backtest.
+  FB_FN void leap(const Setting& setting, const user::Params& params, user::State& state, const Survey& survey,
+                  i64 first) {
+    const Row* tile = survey.tile;
+    for (int place = 0; place < survey.count && !fault; ++place) {
+      if (FB_UNLIKELY(!can_leap())) return run(setting, params, state, tile + place, survey.count - place, first + place);
+      const bool has_news = !SCRIPT && (exchange.changes & wakes_on);
+      const int stop = survey.next_stop(place, exchange, has_news, RISK ? fb::min(alarm, gap_after) : alarm);
+      if (stop > place) {
+        survey.pass_over(place, stop, exchange, setting.queue_power);
+        if (RISK) gap_after = tile[stop - 1].ts + setting.scenario().max_gap;
+      }
+      if (stop == survey.count) return;
+      place = stop;
+      eventful_row(setting, tile[place], first + place);
+      if (wakes(tile[place])) decide(setting, params, state, tile[place], first + place);
+    }
+  }
+#endif
 
   // `carried` is the window's carried books, after its last row.
   FB_FN void close(const Setting& setting, const Book* carried) {

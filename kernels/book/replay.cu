@@ -110,14 +110,24 @@ FB_FN void replay_block(const ReplayArgs& args, i64 window, i64 first, int lane,
 
 // All the variants pass over one tile before the next, so that it stays in the caches.
 FB_FN void replay_block(const ReplayArgs& args, i64 window, i64 first, int, i64 begin, i64 end) {
-  constexpr i64 TILE_ROWS = 256;
-  for (; begin < end; begin += TILE_ROWS) {
-    for (i64 variant = first; variant < fb::min(first + VARIANTS_PER_BLOCK, args.variants); ++variant) {
+  constexpr i64 FEWEST_THAT_REPAY_A_SURVEY = 8;
+  const i64 stop = fb::min(first + VARIANTS_PER_BLOCK, args.variants);
+  while (begin < end) {
+    int able = 0;
+    for (i64 variant = first; variant < stop; ++variant) able += saved(args, window * args.variants + variant).backtest.can_leap();
+    const bool leaps = able >= FEWEST_THAT_REPAY_A_SURVEY;
+    const int count = int(fb::min<i64>(leaps ? Survey::ROWS : 256, end - begin));
+    const Survey survey(args.rows + begin, args.books + begin, leaps ? count : 0);
+    for (i64 variant = first; variant < stop; ++variant) {
       const i64 place = window * args.variants + variant;
+      Saved& own = saved(args, place);
+      const Setting setting = {args, own.account, own.desk, i32(window), i32(variant), args.scenarios[variant].queue_power};
       const user::Params params = static_cast<const user::Params*>(args.params)[variant];
-      saved(args, place).backtest.run(in_place(args, place), params, static_cast<user::State*>(args.states)[place],
-                                      args.rows + begin, int(fb::min(TILE_ROWS, end - begin)), begin);
+      user::State& state = static_cast<user::State*>(args.states)[place];
+      if (leaps) own.backtest.leap(setting, params, state, survey, begin);
+      else own.backtest.run(setting, params, state, survey.tile, count, begin);
     }
+    begin += count;
   }
 }
 

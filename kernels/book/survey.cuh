@@ -1,0 +1,101 @@
+// Which rows of a tile can concern which orders, worked out once for all the variants of a block.
+// Only a CPU uses it: there a backtest can leap between its own rows, where a warp would have to
+// stop at those of all its threads.
+//
+// A set of rows is a word with a bit for each. One that holds too many only costs time.
+#pragma once
+#include "book/exchange.cuh"
+
+namespace book {
+
+class Survey {
+ public:
+  static constexpr int ROWS = 64;
+
+  const Row* const tile;
+  const int count;
+
+  FB_FN Survey(const Row* rows, const Book* books, int row_count) : tile(rows), count(row_count) {
+    for (int place = 0; place < count; ++place) {
+      const u64 bit = u64(1) << place;
+      deciding |= tile[place].flags & DECIDES ? bit : 0;
+      if (tile[place].flags & FOR_ALL) for_all |= bit;
+      else for (int side = 0; side < 2; ++side) note(bit, side, tile[place], books + place);
+    }
+  }
+
+  // The first row from `place` on that needs a full look, or `count`. Any later than `due` does.
+  FB_FN int next_stop(int place, Exchange& exchange, bool has_news, i64 due) const {
+    u64 stops = for_all | (has_news ? deciding : 0);
+    for (int side = 0; side < 2; ++side) {
+      RestingOrders& orders = exchange.resting[side];
+      for (int slot = 0; slot < orders.size(); ++slot) stops |= disturbed[side][orders[slot].price];
+    }
+    stops >>= place;
+    const int stop = stops ? place + fb::lowest_bit(stops) : count;
+    if (stop == place || tile[stop - 1].ts <= due) return stop;
+    while (tile[place].ts <= due) ++place;
+    return place;
+  }
+
+  // Moves the queues up over rows that hold no stop.
+  FB_FN void pass_over(int from, int to, Exchange& exchange, f64 queue_power) const {
+    const u64 rows = ~u64(0) >> (ROWS - (to - from)) << from;
+    for (int side = 0; side < 2; ++side) {
+      exchange.changes |= refreshing[side] & rows ? REFRESHED << side : 0;
+      RestingOrders& orders = exchange.resting[side];
+      for (int slot = 0; slot < orders.size(); ++slot) {
+        RestingOrder& order = orders[slot];
+        for (u64 ours = resized[side][order.price] & rows; ours; ours &= ours - 1) {
+          const Row& row = tile[fb::lowest_bit(ours)];
+          if (row.level_price == order.price) order.see(row.level_size, queue_power);
+        }
+      }
+    }
+  }
+
+ private:
+  static constexpr u32 FOR_ALL = SKIPPED | AFTER_SKIP | MARK_DUE | (HAS_STOPS ? PRINT : 0);
+
+  // Prices share an entry if they lie a multiple of PRICES apart.
+  struct ByPrice {
+    static constexpr i64 PRICES = 64;
+    u64 rows[PRICES] = {};
+
+    FB_FN u64& operator[](i64 price) { return rows[price & (PRICES - 1)]; }
+    FB_FN u64 operator[](i64 price) const { return rows[price & (PRICES - 1)]; }
+
+    FB_FN void add(u64 row, i64 lowest, i64 highest) {
+      for (i64 price = lowest; price <= fb::min(highest, lowest + PRICES - 1); ++price) (*this)[price] |= row;
+    }
+  };
+
+  u64 for_all = 0, deciding = 0, refreshing[2] = {};
+  ByPrice resized[2];    // by side: only the size at that price changes
+  ByPrice disturbed[2];  // any other row that can reach an order resting there
+
+  // The row before this one is usable, and has the same best prices.
+  FB_FN void note(u64 bit, int side, const Row& row, const Book* book) {
+    refreshing[side] |= row.flags & REFRESHED << side ? bit : 0;
+    resized[side][row.level_price] |= row.flags & ONE_LEVEL << side ? bit : 0;
+    ByPrice& prices = disturbed[side];
+    // An order beyond the other side's best price is crossed, and makes every row due.
+    if (row.flags & PRINT_HITS << side) prices.add(bit, signed_by(side, row.print_half_ticks) >> 1, -row.best[1 - side]);
+    if (!(row.flags & MANY_LEVELS << side)) return;
+
+    const Level *now = book[0].levels[side], *was = book[-1].levels[side];
+    u32 changed = 0;
+    FB_UNROLL
+    for (int at = 0; at < DEPTH; ++at) {
+      changed |= u32((now[at].price != was[at].price) | (now[at].size != was[at].size)) << at;
+    }
+    for (; changed; changed &= changed - 1) {
+      prices[now[fb::lowest_bit(changed)].price] |= bit;
+      prices[was[fb::lowest_bit(changed)].price] |= bit;
+    }
+    const i64 edge = book[0].worst_in_view[side], old_edge = book[-1].worst_in_view[side];
+    if (edge != old_edge) prices.add(bit, fb::min(edge, old_edge), fb::max(edge, old_edge));
+  }
+};
+
+}  // namespace book
