@@ -20,7 +20,7 @@ _GROUPED = re.compile(
     rf"[-+]?([1-9]\d{{0,2}}([,{_GROUP_MARKS}]\d{{3}})+|[1-9]\d?(,\d\d)+,\d{{3}})(\.\d*)?"
 )
 """In thousands, or in lakhs and crores as in 1,23,456."""
-_THIRTY_SECONDS = re.compile(r"\s*\d{2,3}'([0-2]\d|3[01])\d?\s*")
+_THIRTY_SECONDS = re.compile(r"\s*(9|1\d)\d'([0-2]\d|3[01])[0257]?\s*")
 
 
 class BadCell(Exception):

@@ -255,8 +255,9 @@ def _points_mark_thousands(column: Sequence[str]) -> bool:
     grouped = list(filter(_THOUSANDS_POINTS.fullmatch, column))
     if any(cell.count(".") > 1 for cell in grouped):
         return True
-    has_bare = any(re.fullmatch(r"[1-9]\d{0,2}", cell) for cell in column)
-    return has_bare and any(cell.endswith("0") for cell in grouped)
+    # Only where they are neighbours as thousands: 2.950 beside 3 is a price.
+    has_hundreds = any(re.fullmatch(r"[1-9]\d\d", cell) for cell in column)
+    return has_hundreds and any(re.fullmatch(r"\d\.\d\d0", cell) for cell in grouped)
 
 
 def cell_blocks(

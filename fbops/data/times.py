@@ -28,6 +28,10 @@ _YEAR_LAST = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4})"
 _PACKED_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?"
 _PACKED_HOUR = r"^((19|20)\d\d(0[1-9]|1[0-2])[0-3]\d)([01]\d|2[0-3])$"
 """As seconds from the epoch these would lie in the 2030s, and seldom all have this form."""
+_HAS_A_YEAR = (
+    r"(^|[^-+\d])\d{4}|[A-Za-z]{3}-\d\d|\d[-/.]\d\d?[-/.]\d\d"
+    r"|(\d[ /]?[A-Za-z]{3,9}[ /]?|[A-Za-z]{3}\.? \d\d?,? )\d\d[ ,]"
+)
 _LEAST_EPOCH_SECONDS = 10**8
 _PIECE_ROWS = 1 << 16
 _COUNTS_BELOW = {"s": 1e10, "ms": 1e14, "us": 1e17}
@@ -133,8 +137,6 @@ def _from_epoch(
         raise BadCell(0, f"{shown(column[0])} looks like a spreadsheet's day number, not a time")
     counts = np.abs(to_floats(column, decimal_mark))
     refuse_any(np.isnan(counts), column, "is not a time")
-    if counts.any() and counts[counts > 0].min() >= _RECENT_SECONDS[0]:
-        refuse_any(counts == 0, column, "would be 1970, decades before the other times")
     # Binance went from milliseconds to microseconds in 2025, so joined files hold both.
     low, high = (seconds * 10**9 for seconds in _RECENT_SECONDS)
     rows_of = {size: (counts >= low / size) & (counts < high / size) for size in UNIT_NS.values()}
@@ -145,6 +147,8 @@ def _from_epoch(
         return times
     usual = np.quantile(counts, 0.5, method="lower")
     unit = next((unit for unit, bound in _COUNTS_BELOW.items() if usual < bound), "ns")
+    if counts.any() and counts[counts > 0].min() * UNIT_NS[unit] >= low:
+        refuse_any(counts == 0, column, "would be 1970, decades before the other times")
     return _scaled(column, UNIT_NS[unit], decimal_mark)
 
 
@@ -170,7 +174,7 @@ def _from_text(column: pa.Array, tz: str, day_first: bool | None) -> NDArray[np.
     first = text[0].as_py()
     if re.search(r"(?i)[ap]m(Z|[-+][\d:]+)?$|^(\d{1,2}[ -])?[a-z]{3,9}\b.*\d{4}", first):
         # pandas would take what is left out from today's date.
-        dated = pc.match_substring_regex(text, r"(^|[^-+\d])\d{4}|[A-Za-z]{3}-\d\d")
+        dated = pc.match_substring_regex(text, _HAS_A_YEAR)
         refuse_any(~np.asarray(dated), column, "is not a time with its full date")
         return _by_pandas(text, tz, "mixed")
     zoned = re.search(r":\d\d(\.\d*)?(Z|[-+]\d\d(:?\d\d)?)$", first)

@@ -357,6 +357,7 @@ def test_what_is_assumed_is_said(write):
     ("name", "ending", "utc"),
     [
         ("Time (UTC+2)", "", "07:30"), ("Date GMT-05:00", "", "14:30"), ("Time (PT)", "", "17:30"),
+        ("Time (GMT+5.5)", "", "04:00"), ("Time (UTC\N{MINUS SIGN}5)", "", "14:30"),
         ("time_utc+0530", "", "04:00"), ("time", " PST", "17:30"), ("time", " AM EST", "14:30"),
     ],
 )  # fmt: skip
@@ -364,6 +365,11 @@ def test_a_stated_zone_is_applied(write, name, ending, utc):
     rows = [f"1,2,1,1,2024-01-15 09:3{minute}{ending}" for minute in range(3)]
     batch = read(write(f"open,high,low,close,{name}", *rows))
     assert batch.rows["ts_open"][0] == pd.Timestamp(f"2024-01-15 {utc}").value
+
+
+def test_bars_that_bounce_keep_their_open_and_close(write):
+    rows = [f"{1704153600 + 60 * n},{10 + n},20,5,{9 + n},7" for n in range(5)]
+    assert read(write(*rows)).rows["open"].tolist() == [10, 11, 12, 13, 14]
 
 
 def test_a_year_of_two_digits_is_not_in_the_future(write):

@@ -79,6 +79,7 @@ def read_clock(
 
 
 def _zone_in_header(names: str) -> str | None:
+    names = re.sub(r"(\d)[.,]5\b", r"\1:30", names.replace("\N{MINUS SIGN}", "-"))
     if offset := re.search(r"(?:UTC|GMT) ?([-+])(1[0-4]|0?\d)(?::?([0-5]\d))?", names.upper()):
         return f"{offset[1]}{offset[2]:0>2}:{offset[3] or '00'}"
     words = re.findall(r"[A-Z]+", names.upper())

@@ -59,7 +59,7 @@ def guess_roles(sample: Table) -> tuple[dict[str, str], dict[str, str]]:
         if _EPOCH.fullmatch(cells[dated][0]):
             times = [_number(cell, sample.decimal_mark) for cell in cells[dated]]
             rising = np.argsort(times, kind="stable")
-            if _are_swapped(open_[rising], close[rising]):
+            if start and _are_swapped(open_[rising], close[rising]):
                 roles["open"], roles["close"] = roles["close"], roles["open"]
             # Kraken's API has the average price before the volume.
             if len(after) == 3 and _is_average(numbers[after[0]], numbers[after[1]], low, high):
@@ -73,7 +73,7 @@ def guess_roles(sample: Table) -> tuple[dict[str, str], dict[str, str]]:
 
 
 def _are_swapped(open_: NDArray[np.float64], close: NDArray[np.float64]) -> bool:
-    """Gate's API puts the close first. A bar opens near the close of the one before it."""
+    """Gate's API puts a volume and then the close first. A bar opens near the last one's close."""
     as_read, swapped = np.abs(open_[1:] - close[:-1]), np.abs(close[1:] - open_[:-1])
     return len(open_) > 3 and bool(4 * np.nansum(swapped) < np.nansum(as_read))
 
