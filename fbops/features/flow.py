@@ -50,6 +50,7 @@ class TradeImbalance(SeriesKind):
 
 class Vpin(SeriesKind):
     struct = "Vpin"
+    period_counts_steps = False
 
     def knobs(self) -> Sequence[Knob]:
         return (Knob("bucket", "float"), period_knob(50))

@@ -43,7 +43,8 @@ def _warn_of_long_periods(
     for entry in features.entries:
         periods = values.get(entry.swept.get("period", ""), [entry.fixed.get("period", 0)])
         needs_all = "min_periods" not in entry.swept and entry.fixed.get("min_periods") is None
-        if needs_all and isinstance(entry.kind, SeriesKind) and not entry.name.startswith("_"):
+        in_steps = isinstance(entry.kind, SeriesKind) and entry.kind.period_counts_steps
+        if needs_all and in_steps and not entry.name.startswith("_"):
             most = max(steps(window, entry.kind.every) for window in windows)
             if max(periods) > most:
                 _LOG.warning(

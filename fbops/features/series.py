@@ -41,6 +41,7 @@ class SeriesKind(FeatureKind):
 
     struct: ClassVar[str]
     """Its name in kernels/features."""
+    period_counts_steps: ClassVar[bool] = True
 
     @classmethod
     def kernel_source(cls) -> Source:

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from fbops.data import filesystem
+from fbops.errors import InputError
 from fbops.pipeline.inputs import mapper
 from fbops.pipeline.progress import ConsoleProgress, Progress
 from fbops.pipeline.replay import Replay, check_number, replay
@@ -80,9 +81,7 @@ class Run:
         variants: Sequence[int] | int | None = None,
     ) -> "pd.DataFrame":
         """Any of `datasets`, joined with the variants if it has a row or more for each."""
-        chosen = None if variants is None else np.atleast_1d(variants).tolist()
-        for variant in chosen or ():
-            check_number("variant", variant, self.manifest["variants"])
+        chosen = None if variants is None else _numbers(variants, self.manifest["variants"])
         if name in ("variants", "windows"):
             return self._reader.table(name, columns, chosen).to_pandas()
         values = self._reader.table("variants")
@@ -214,6 +213,18 @@ def ingest(
     dataset = filesystem.absolute(out)
     with Workers(Settings("cpu", client, scheduler, workers)) as pool:
         return ingest_sources(sources, dataset, spec.data, map=mapper(pool, sources, dataset))
+
+
+def _numbers(variants: Any, count: int) -> list[int]:
+    """From one or any collection of them. A row of a pandas frame holds its numbers as floats."""
+    numbers = []
+    variants = variants.to_pylist() if hasattr(variants, "to_pylist") else variants
+    for given in variants if np.iterable(variants) else [variants]:
+        if isinstance(given, bool | np.bool_):
+            raise InputError("variants: give their numbers, not a mask")
+        numbers.append(int(given) if isinstance(given, float) and given.is_integer() else given)
+        check_number("variant", numbers[-1], count)
+    return numbers
 
 
 def joined(table: pa.Table, variants: pa.Table) -> pa.Table:

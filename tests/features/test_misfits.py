@@ -27,6 +27,7 @@ def warnings_of(caplog, signal, signals=None, **features):
         ({"period": [5, 21]}, True),
         ({"period": 100, "every": "1s"}, False),
         ({"period": 30, "every": "1h"}, True),
+        ({"kind": "vpin", "bucket": 1, "period": 30, "every": "1h"}, False),
     ],
 )
 def test_a_period_longer_than_every_window(caplog, arguments, warns):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -58,6 +59,10 @@ def test_wrong_arguments_are_refused(clean_run, arguments, message):
 
 def test_metrics_take_one_variant_and_refuse_an_unknown_one(clean_run):
     assert clean_run.metrics(variants=7).variant.tolist() == [7] * 10
+    for given in ({1.0, 2}, pa.array([1, 2])):
+        assert set(clean_run.metrics(variants=given).variant) == {1, 2}
+    with pytest.raises(fbops.InputError, match="not a mask"):
+        clean_run.metrics(variants=clean_run.summary().pnl > 0)
     with pytest.raises(fbops.InputError, match="no variant 999"):
         clean_run.metrics(variants=[7, 999])
 

@@ -1,6 +1,7 @@
 """`fbops.resolve_trades`: how each of a list of trades would have ended."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from numbers import Real
 from types import SimpleNamespace
@@ -117,8 +118,9 @@ def _columns(
             columns[name] = table[names[folded.index(own[name])]]
         elif name in needed:
             raise DataError(f"{label}: no column {name!r}; {suggest(name, folded)}")
-        elif name in typos:
-            raise DataError(f"{label}: unknown column {typos[name]!r}; did you mean {name!r}?")
+        elif name in typos and not typos[name].startswith((f"{name}_", f"{name} ")):
+            text = f"{label}: the column {typos[name]!r} is not used; did you mean {name!r}?"
+            warnings.warn(text, stacklevel=3)
     return columns
 
 

@@ -26,7 +26,8 @@ def match_columns(
     given: Iterable[str], wanted: Collection[str]
 ) -> tuple[dict[str, str], dict[str, str]]:
     """By wanted name: the given column that spells it, and else one that nearly does."""
-    unclaimed = {_plain(name): name for name in given}
+    # The shortest wins, so that `stop` comes before `stop $`.
+    unclaimed = {_plain(name): name for name in sorted(given, key=len, reverse=True)}
     own, typos = {}, {}
     for name in wanted:
         spellings = map(_plain, SPELLINGS.get(name, [name]))
@@ -40,4 +41,4 @@ def match_columns(
 
 
 def _plain(name: str) -> str:
-    return "".join(filter(str.isalnum, name.casefold()))
+    return "".join(char for char in name.casefold() if char.isalnum() or char in "%#")

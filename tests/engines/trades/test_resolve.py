@@ -189,6 +189,7 @@ def test_every_form_of_table_gives_the_same_answer():
         (bars.to_records(), trades.to_records()),
         (bars.rename(columns=str.title), trades.convert_dtypes()),
         (bars, trades.rename(columns={"target": "take_profit", "stop": "Stop Loss"})),
+        (bars.assign(**{"close %": 1}), trades.assign(**{"stop $": 1, "target_%": 1})),
         (bars.to_dict("list"), rows_of(trades)),
         (bars.to_numpy().tolist(), named_sides),
     ]
@@ -215,7 +216,6 @@ def test_empty_tables():
         ({"bar": 0.5}, {}, "row 1, column bar: 0.5 is not a position"),
         ({"max_bars": 0}, {}, "row 1, column max_bars: 0 is not a whole number from 1"),
         ({"trail_distance": -1}, {}, "row 1, column trail_distance: -1 is negative"),
-        ({"max_bar": 3}, {}, "unknown column 'max_bar'; did you mean 'max_bars'"),
         ({}, {"tick": 0}, "tick: 0 is not a number above zero"),
         ({}, {"spread": -1}, "spread: -1 is not"),
     ],
@@ -223,6 +223,13 @@ def test_empty_tables():
 def test_bad_input_is_named(changes, options, message):
     with pytest.raises(fbops.InputError, match=message):
         fbops.resolve_trades([QUIET], [LONG, LONG | changes], **options)
+
+
+def test_a_misspelt_optional_column_gets_a_warning_and_a_related_one_none():
+    with pytest.warns(UserWarning, match="'max_bar' is not used; did you mean 'max_bars'"):
+        fbops.resolve_trades([QUIET], [LONG | {"max_bar": 3}])
+    related = LONG | {"max_bars_r": 1, "trail_arm %": 1}
+    assert fbops.resolve_trades([QUIET] * 2, [related]).bars_held.tolist() == [2]
 
 
 def test_a_missing_column_gets_a_suggestion():
