@@ -110,8 +110,7 @@ struct Backtest {
   }
 
  private:
-  static constexpr u32 EVENTFUL = SKIPPED | AFTER_SKIP | MARK_DUE | (HAS_STOPS ? PRINT : 0) |
-                                  (HAS_RESTING ? both_sides(MANY_LEVELS | PRINT_HITS) : 0);
+  static constexpr u32 EVENTFUL = ALWAYS_EVENTFUL | (HAS_RESTING ? both_sides(MANY_LEVELS | PRINT_HITS) : 0);
 
   FB_FN bool is_eventful(const Row& row) const {
     return (row.ts > alarm) | ((row.flags & EVENTFUL) != 0) | (RISK && row.ts > gap_after);

@@ -14,6 +14,9 @@ constexpr bool HAS_STOPS = ORDER_TYPES & (1 << STOP | 1 << STOP_LIMIT);
 constexpr bool HAS_RESTING = ORDER_TYPES & (1 << LIMIT | 1 << POST_ONLY | 1 << STOP_LIMIT);
 constexpr bool HAS_TAKERS = ORDER_TYPES & ~(1 << POST_ONLY | 1 << CANCEL);
 
+// Rows that need a full look wherever a backtest's orders rest.
+constexpr u32 ALWAYS_EVENTFUL = SKIPPED | AFTER_SKIP | MARK_DUE | (HAS_STOPS ? PRINT : 0);
+
 // Why an order ended without filling, or why the simulator sent one of its own.
 enum Reason : i8 {
   NO_REASON,

@@ -19,7 +19,7 @@ class Survey {
     for (int place = 0; place < count; ++place) {
       const u64 bit = u64(1) << place;
       deciding |= tile[place].flags & DECIDES ? bit : 0;
-      if (tile[place].flags & FOR_ALL) for_all |= bit;
+      if (tile[place].flags & ALWAYS_EVENTFUL) for_all |= bit;
       else for (int side = 0; side < 2; ++side) note(bit, side, tile[place], books + place);
     }
   }
@@ -55,8 +55,6 @@ class Survey {
   }
 
  private:
-  static constexpr u32 FOR_ALL = SKIPPED | AFTER_SKIP | MARK_DUE | (HAS_STOPS ? PRINT : 0);
-
   // Prices share an entry if they lie a multiple of PRICES apart.
   struct ByPrice {
     static constexpr i64 PRICES = 64;
