@@ -1,6 +1,7 @@
 """Whole runs on warm clusters, Parquet in to results written: one GPU, and every CPU core."""
 
 from collections.abc import Iterator
+from functools import cache, partial
 from typing import Any
 
 from fbops.bench.book import RATE, WINDOW_ROWS, WINDOWS, latencies, quote_spec
@@ -58,8 +59,9 @@ def _gpu_against_cpus(bench: Bench) -> Iterator[Figure]:
         for backend, client in clients.items():
             for variants in (64, 4_096):
                 timed_run(bench, _quote_variants(variants) | small, backend=backend, client=client)
+        dataset = cache(partial(tiled_dataset, bench, on_cpus))
         for windows, rows, variants in _SHAPES:
-            spec = _quote_variants(variants) | tiled_dataset(bench, on_cpus, windows, rows)
+            spec = _quote_variants(variants) | dataset(windows, rows)
             cpu_seconds, cpu_run = timed_run(bench, spec, backend="cpu", client=clients["cpu"])
             gpu_seconds, gpu_run = timed_run(bench, spec, backend="gpu", client=clients["gpu"])
             if not gpu_run.metrics().equals(cpu_run.metrics()):

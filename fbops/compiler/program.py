@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from fbops.compiler.state import Datasets, Field, initial_record, state_table
 from fbops.errors import DataError, SpecError, suggest
-from fbops.spec.sweep import REQUIRED, Knob
+from fbops.spec.sweep import REQUIRED, Axis, Knob
 
 HEADER = "generated/strategy.cuh"
 """The name under which a kernel includes `Program.cpp`."""
@@ -79,6 +80,11 @@ class Program:
                 column = pc.index_in(column.cast(pa.string()), pa.array(names))
             records[name] = column.to_numpy()
         return records
+
+    def features_read(self, axes: Iterable[Axis]) -> list[str]:
+        """By any variant: those that it names itself, then the values of its feature params."""
+        named = (axis.values for axis in axes if axis.name in self.feature_params)
+        return [*self.features, *chain.from_iterable(named)]
 
     def describe_fault(self, code: int) -> str:
         return self.faults[code - 1]

@@ -159,9 +159,8 @@ def _scaled(column: pa.Array, unit_ns: int, decimal_mark: str | None) -> NDArray
 
 
 def _from_text(column: pa.Array, tz: str, day_first: bool | None) -> NDArray[np.int64]:
-    for target in (UTC_NS, _NAIVE):
-        if (stamps := cast(column, target)) is not None:
-            return _from_stamps(stamps, column, tz)
+    if (stamps := iso_stamps(column)) is not None:
+        return _from_stamps(stamps, column, tz)
     text = column
     if re.match(rf"(?i){DAY_AND_MONTH}\d\d .*[ap]m$", column[0].as_py()):
         text = with_centuries(text, DAY_AND_MONTH)
@@ -182,9 +181,17 @@ def _from_text(column: pa.Array, tz: str, day_first: bool | None) -> NDArray[np.
     return _from_stamps(stamps.combine_chunks(), column, tz)
 
 
+def iso_stamps(text: pa.Array) -> pa.Array | None:
+    """None unless all of it is ISO 8601, and either all or none of it states a zone."""
+    for target in (UTC_NS, _NAIVE):
+        if (stamps := cast(text, target)) is not None:
+            return stamps
+    return None
+
+
 def _as_iso(text: pa.Array) -> pa.Array:
     for pattern, replacement in _RESPELLINGS:
-        if any(cast(text, target) is not None for target in (UTC_NS, _NAIVE)):
+        if iso_stamps(text) is not None:
             break
         text = pc.replace_substring_regex(text, pattern, replacement)
     return text

@@ -106,13 +106,12 @@ class FeaturePlan:
 
     def check(self, names: Iterable[str], where: str) -> None:
         """Refuse unknown names. On bars, any may be a column: `Bound.input_columns` decides."""
-        for name in names:
-            self._graph().swept_columns(name, where)
+        self.swept_columns(names, where)
 
-    def swept_columns(self, names: Iterable[str]) -> set[str]:
+    def swept_columns(self, names: Iterable[str], where: str = "features") -> set[str]:
         """The columns of the variants that these names' values depend on."""
         graph = self._graph()
-        return {column for name in names for column in graph.swept_columns(name, "features")}
+        return {column for name in names for column in graph.swept_columns(name, where)}
 
     def identity(self) -> dict[str, Any]:
         if not self.entries and self.signals is None:

@@ -5,7 +5,9 @@ import random
 import numpy as np
 import pandas as pd
 
-from fbops.data.model import LEVELS, NO_PRICE, PRICE_SCALE
+from fbops.data.ingest import ingest
+from fbops.data.merge import read_rows
+from fbops.data.model import LEVELS, NO_PRICE, PRICE_SCALE, book_columns
 from fbops.data.stream import memory_chunks, memory_window
 from fbops.engines.base import prepare
 from fbops.pipeline.variants import make_variants
@@ -33,6 +35,13 @@ def columns_of(rows, tick=1.0):
             columns[f"{name}_px_{level:02d}"] = np.array([scaled(x[level][0]) for x in padded])
             columns[f"{name}_sz_{level:02d}"] = np.array([x[level][1] for x in padded], float)
     return columns
+
+
+def busiest_book(path, dataset):
+    """The dataset columns of a file's most traded book, and its depth."""
+    part = max(ingest([str(path)], str(dataset)).parts, key=lambda part: part.volume)
+    rows = read_rows(part, 0, part.rows)
+    return {name: np.ascontiguousarray(rows[name]) for name in book_columns(part.depth)}, part.depth
 
 
 def script_of(orders, tick=1.0):

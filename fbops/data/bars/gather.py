@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from fbops.data.cells import cast, is_text
 from fbops.data.table import Table, join_blocks
-from fbops.data.times import UTC_NS
+from fbops.data.times import iso_stamps
 from fbops.errors import DataError
 
 _SCALE_OF = {"K": "e3", "M": "e6", "B": "e9"}
@@ -95,10 +95,8 @@ def _only(block: Table, names: Sequence[str]) -> Table:
 
 def _as_times(column: pa.Array) -> pa.Array:
     """ISO 8601 needs no other row to be understood. Any other spelling stays as it is."""
-    for target in (UTC_NS, pa.timestamp("ns")) if is_text(column) else ():
-        if (times := cast(column, target)) is not None:
-            return times
-    return column
+    times = iso_stamps(column) if is_text(column) else None
+    return column if times is None else times
 
 
 def _distinct_rows(table: Table) -> tuple[Table, NDArray[np.int64]]:

@@ -119,9 +119,7 @@ class BookJob(Job):
             scaled_tick(self.spec.instrument_for(symbol), symbol)
         if self.orders:
             self.orders.check(windows, self.spec)
-        named_by = self.program.feature_params if self.program else ()
-        read = [name for axis in self.axes if axis.name in named_by for name in axis.values]
-        read += self.program.features if self.program else ()
+        read = self.program.features_read(self.axes) if self.program else []
         warn_of_idle_features(self.features, self.computed(read), windows, self.axes)
         return windows
 

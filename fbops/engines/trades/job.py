@@ -140,9 +140,8 @@ class TradesJob(Job):
 
     def _feature_names(self) -> list[str]:
         """All that any variant reads."""
-        named_by = self.setup.rule.feature_params if self.setup.rule else ()
-        named = (name for axis in self.axes if axis.name in named_by for name in axis.values)
-        return self.setup.feature_names(named)
+        rule = self.setup.rule
+        return self.setup.feature_names(rule.features_read(self.axes) if rule else ())
 
     def _run(
         self,

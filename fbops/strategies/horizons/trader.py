@@ -28,8 +28,11 @@ KELLY_FLOOR = 0.25
 WEIGHT_FLOOR = 0.05
 STOP_TICKS = 8.0
 DECAY = 0.5
-_NOT_NEGATIVE = ("threshold", "max_lots", "band", "vol_target", "kelly_floor", "stop", "trail")
-_MINIMUMS = {**dict.fromkeys(_NOT_NEGATIVE, 0), "decay": 0, "weight_floor": 1e-9}
+_MINIMUMS = {
+    **dict.fromkeys(("threshold", "max_lots", "band", "vol_target", "kelly_floor"), 0),
+    **dict.fromkeys(("stop", "trail", "decay"), 0),
+    "weight_floor": 1e-9,
+}
 
 
 class Model(NamedTuple):

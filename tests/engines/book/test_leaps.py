@@ -1,17 +1,20 @@
 """A CPU leaps over rows only in a large block, so small ones, which match the model, check it."""
 
-import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import fbops
-from fbops.data.ingest import ingest
-from fbops.data.merge import read_rows
-from fbops.data.model import book_columns
 from tests.reference.book import BUY, SELL, Order, Row
-from tests.support.backtests import Backtests, columns_of, random_orders, random_rows, script_of
+from tests.support.backtests import (
+    Backtests,
+    busiest_book,
+    columns_of,
+    random_orders,
+    random_rows,
+    script_of,
+)
 
 DEPTH = 4
 SCENARIOS = {
@@ -95,14 +98,11 @@ def test_a_row_that_leaves_the_best_prices_alone(cpu, price, books, volume):
     ],
 )
 def test_on_real_books(cpu, real_data, tmp_path, path, tick):
-    parts = ingest([str(real_data / "book/databento" / path)], str(tmp_path)).parts
-    part = max(parts, key=lambda part: part.volume)
-    rows = read_rows(part, 0, part.rows)
-    columns = {name: np.ascontiguousarray(rows[name]) for name in book_columns(part.depth)}
+    columns, depth = busiest_book(real_data / "book/databento" / path, tmp_path)
     spec = {
         "strategy": ladder,
         "instrument": {"tick": tick},
         "params": {"offset": [0, 1, 3, 12]},
         "scenarios": SCENARIOS | {"latency": ["1us", "250us", "5ms", "1s"]},
     }
-    assert_leaps_change_nothing(Backtests(spec, columns, depth=part.depth), cpu)
+    assert_leaps_change_nothing(Backtests(spec, columns, depth=depth), cpu)

@@ -3,11 +3,9 @@ import pandas as pd
 import pytest
 
 import fbops
-from fbops.data.ingest import ingest
-from fbops.data.merge import read_rows
-from fbops.data.model import NO_PRICE, PRICE_SCALE, book_columns
+from fbops.data.model import NO_PRICE, PRICE_SCALE
 from tests.reference.book import BUY, SELL, Order
-from tests.support.backtests import Backtests, script_of
+from tests.support.backtests import Backtests, busiest_book, script_of
 
 BOOKS = {
     "es": ("book/databento/esh4-20231225.rebuilt.mbp-10.csv.zst", 0.25),
@@ -64,10 +62,7 @@ def test_a_replay_adds_up_to_its_metrics(parity_run, variant):
 @pytest.fixture(scope="module", params=BOOKS)
 def market(request, real_data, tmp_path_factory):
     path, tick = BOOKS[request.param]
-    parts = ingest([str(real_data / path)], str(tmp_path_factory.mktemp("book"))).parts
-    part = max(parts, key=lambda part: part.volume)
-    rows = read_rows(part, 0, part.rows)
-    columns = {name: np.ascontiguousarray(rows[name]) for name in book_columns(part.depth)}
+    columns, depth = busiest_book(real_data / path, tmp_path_factory.mktemp("book"))
     draw, orders = np.random.default_rng(1), []
     two_sided = (columns["bid_px_00"] != NO_PRICE) & (columns["ask_px_00"] != NO_PRICE)
     lot = int(np.median(columns["bid_sz_00"][two_sided]))
@@ -80,7 +75,7 @@ def market(request, real_data, tmp_path_factory):
             order.stop = best + 2 * side
         elif kind != "market":
             order.price = best + side * int(draw.integers(-1, 4))
-        last = int(columns["ts_recv"][min(row + 300, len(rows) - 1)])
+        last = int(columns["ts_recv"][min(row + 300, len(two_sided) - 1)])
         orders += [order, Order(last, number, "cancel")]
     spec = {
         "strategy": "script",
@@ -89,7 +84,7 @@ def market(request, real_data, tmp_path_factory):
         "windows": {"at_close": "mark"},
         "scenarios": {"latency": "200us", **FEES},
     }
-    return spec, columns, part.depth
+    return spec, columns, depth
 
 
 def fills_of(spec, columns, depth):
