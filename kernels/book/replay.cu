@@ -120,12 +120,13 @@ FB_FN void replay_block(const ReplayArgs& args, i64 window, i64 first, int, i64 
     const Survey survey(args.rows + begin, args.books + begin, leaps ? count : 0);
     for (i64 variant = first; variant < stop; ++variant) {
       const i64 place = window * args.variants + variant;
-      Backtest& backtest = saved(args, place).backtest;
-      const Setting setting = in_place(args, place);
+      Saved& own = saved(args, place);
+      // Not `in_place`, whose division shows when tiles are short.
+      const Setting setting = {args, own.account, own.desk, i32(window), i32(variant), args.scenarios[variant].queue_power};
       const user::Params params = static_cast<const user::Params*>(args.params)[variant];
       user::State& state = static_cast<user::State*>(args.states)[place];
-      if (leaps) backtest.leap(setting, params, state, survey, begin);
-      else backtest.run(setting, params, state, survey.tile, count, begin);
+      if (leaps) own.backtest.leap(setting, params, state, survey, begin);
+      else own.backtest.run(setting, params, state, survey.tile, count, begin);
     }
     begin += count;
   }
