@@ -237,9 +237,7 @@ def prepare(spec: Spec, stored: Mapping[str, bytes] | None = None) -> TradesJob:
 
 
 def _refuse_other_engines_keys(spec: Spec) -> None:
-    for key, value in spec.risk.model_dump().items():
-        if value is not None:
-            raise SpecError(f"risk.{key}: only the book engine has it; use stop and max_bars")
+    refuse_keys("risk", spec.risk, "use the params stop and max_bars")
     if spec.data.orders is not None:
         raise SpecError("data.orders: only the book engine sends orders; use trades.file")
     refuse_keys("policy", spec.policy, 'set engine = "policy", or leave it out')
