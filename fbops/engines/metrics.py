@@ -11,6 +11,8 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
+Fields = NDArray[np.void] | Mapping[str, Any]
+"""Structs, or what `fields_of` makes of them."""
 
 DRAWDOWN = np.dtype([(name, "f8") for name in ("high", "low", "deepest", "deepest_frac")])
 _RETURN_SUMS = ("shift", "sum1", "sum2", "sum3", "sum4", "gains", "losses", "squared_losses")
@@ -50,13 +52,28 @@ def tail_capacity(samples: int) -> int:
     return -(-samples // 20)
 
 
+def fields_of(words: NDArray[np.uint64], dtype: np.dtype[np.void]) -> dict[str, Any]:
+    """Views by name, nested as `dtype` is, where `words[k]` holds word k of every struct.
+
+    Arithmetic on these is much faster than on the strided fields of a structured array.
+
+    >>> fields_of(np.array([[1, 2], [0, 0], [0, 0]], np.uint64), TAIL)["size"]
+    array([1, 2])
+    """
+    fields: dict[str, Any] = {}
+    for name, (kind, offset, *_) in (dtype.fields or {}).items():
+        own = words[offset // 8 :]
+        fields[name] = fields_of(own, kind) if kind.names else own[0].view(kind)
+    return fields
+
+
 def ratio(numerator: ArrayLike, denominator: ArrayLike, scale: ArrayLike = 0.0) -> Floats:
     """NaN where the denominator is zero, or only rounding residue beside `scale`."""
     usable = np.asarray(denominator) > _RESIDUE * np.asarray(scale)
     return np.where(usable, np.asarray(numerator) / np.where(usable, denominator, 1.0), np.nan)
 
 
-def central_moments(returns: NDArray[np.void]) -> tuple[Floats, Floats, Floats, Floats]:
+def central_moments(returns: Fields) -> tuple[Floats, Floats, Floats, Floats]:
     """The mean, and the second to fourth central moments (over n), of each period's profit."""
     count = np.maximum(returns["count"], 1)
     m1, m2, m3, m4 = (returns[f"sum{power}"] / count for power in (1, 2, 3, 4))
@@ -69,18 +86,23 @@ def central_moments(returns: NDArray[np.void]) -> tuple[Floats, Floats, Floats, 
     )
 
 
-def sharpe(returns: NDArray[np.void], periods_per_year: ArrayLike) -> Floats:
+def sharpe(returns: Fields, periods_per_year: ArrayLike) -> Floats:
     mean, variance, _, _ = central_moments(returns)
+    return _sharpe(returns, mean, variance, periods_per_year)
+
+
+def _sharpe(returns: Fields, mean: Floats, variance: Floats, periods_per_year: ArrayLike) -> Floats:
     deviation = np.sqrt(variance * returns["count"] / np.maximum(returns["count"] - 1, 1))
     annual: Floats = ratio(mean, deviation, returns["largest"]) * np.sqrt(periods_per_year)
     return annual
 
 
 def shared_metrics(
-    performance: NDArray[np.void], capital: ArrayLike, periods_per_year: ArrayLike
+    performance: Fields, capital: ArrayLike, periods_per_year: ArrayLike
 ) -> dict[str, NDArray[Any]]:
     """The columns that follow from a `PERFORMANCE` array. NaN stands for null."""
-    capital = np.broadcast_to(np.asarray(capital, np.float64), performance.shape)
+    shape = performance["pnl"].shape
+    capital = np.asarray(capital, np.float64)
     returns, drawdown, tail = (performance[name] for name in ("returns", "drawdown", "tail"))
     mean, m2, m3, m4 = central_moments(returns)
     largest = returns["largest"]
@@ -95,7 +117,7 @@ def shared_metrics(
         "win_rate": ratio(performance["wins"], performance["trades"]),
         "max_drawdown": drawdown["deepest"],
         "max_drawdown_frac": drawdown["deepest_frac"],
-        "sharpe": sharpe(returns, periods_per_year),
+        "sharpe": _sharpe(returns, mean, m2, periods_per_year),
         "sortino": ratio(mean, np.sqrt(squared_loss), largest) * np.sqrt(periods_per_year),
         "calmar": ratio(yearly_return, drawdown["deepest_frac"], largest / capital),
         "omega": ratio(returns["gains"], returns["losses"], largest),
@@ -108,8 +130,8 @@ def shared_metrics(
         "return_m4": m4 / (squared_capital * squared_capital),
         "return_loss": returns["losses"] / count / capital,
         "return_squared_loss": squared_loss / squared_capital,
-        "periods_per_year": np.zeros(performance.shape) + np.asarray(periods_per_year),
-        "capital": capital,
+        "periods_per_year": np.zeros(shape) + np.asarray(periods_per_year),
+        "capital": np.broadcast_to(capital, shape),
         "equity_high": capital + drawdown["high"],
         "equity_low": capital + drawdown["low"],
     }
@@ -132,9 +154,9 @@ def metrics_table(windows: int, variants: pa.Table, columns: Mapping[str, Any]) 
         values = error if name == "error" else columns[name]
         if isinstance(values, np.ndarray):
             values = values.reshape(-1)
-            missing = np.isnan(values) if values.dtype.kind == "f" else None
+            missing = values != values
             if name in ("sharpe", "sortino", "calmar", "omega"):
-                missing = missing | failed
-            values = pa.array(values, mask=missing)
+                missing |= failed
+            values = pa.array(values, mask=missing if missing.any() else None)
         table[name] = values
     return pa.table(table)

@@ -166,17 +166,14 @@ class TradesJob(Job):
         for first in range(0, len(overflowed), at_once):
             places = overflowed[first : first + at_once]
             again = self._run(windows, read, variants.take(places), device, capacity)
-            outcome.totals[:, places], outcome.states[:, places] = again.totals, again.states
+            outcome.words[..., places], outcome.states[:, places] = again.words, again.states
         return outcome
 
     def _metrics(self, windows: Sequence[Window], variants: pa.Table, outcome: Outcome) -> pa.Table:
-        def by_window(values: Any) -> Any:
-            return np.repeat(values, variants.num_rows)
-
-        totals, rule = outcome.totals.reshape(-1), self.setup.rule
-        periods = [bars_per_year(window, self.spec) for window in windows]
-        capital = by_window([self.spec.instrument_for(window.symbol).capital for window in windows])
-        columns = shared_metrics(totals["performance"], capital, by_window(periods))
+        totals, rule = outcome.totals, self.setup.rule
+        periods = [[bars_per_year(window, self.spec)] for window in windows]
+        capital = [[self.spec.instrument_for(window.symbol).capital] for window in windows]
+        columns = shared_metrics(totals["performance"], capital, periods)
         columns |= {name: totals[name] for name in ("position", "volume", *SUMMED_COLUMNS)}
         columns["bars_held"] = totals["bars_held"].astype(np.int64)
         faults = pa.array([None, *(rule.faults if rule else ())], pa.string())
@@ -186,9 +183,9 @@ class TradesJob(Job):
             {
                 **trade_ratios(columns),
                 **columns,
-                "rows": by_window([window.rows for window in windows]),
-                "rows_skipped": by_window(outcome.rows_skipped),
-                "error": faults.take(totals["fault"]),
+                "rows": np.repeat([window.rows for window in windows], variants.num_rows),
+                "rows_skipped": np.repeat(outcome.rows_skipped, variants.num_rows),
+                "error": faults.take(totals["fault"].reshape(-1)),
             },
         )
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fbops.data.model import Window
 from fbops.engines.base import ReadChunks
-from fbops.engines.trades.layout import LOGGED, REASONS
+from fbops.engines.trades.layout import LOGGED, REASONS, TOTALS
 from fbops.engines.trades.sweep import Setup, Sweep
 from fbops.runtime import Device
 
@@ -34,7 +34,7 @@ def replay_tables(
     for chunk in read():
         usable = sweep.advance(chunk).usable
         times.append([device.host(chunk.columns[name])[usable] for name in ("ts_open", "ts_close")])
-    totals = sweep.outcome().totals[0, 0]
+    totals = sweep.outcome().words[:, 0, 0].view(TOTALS)[0]
     performance = totals["performance"]
     bars = performance["returns"]["count"]
     opens, closes = np.concatenate(times, axis=1)[:, :bars]

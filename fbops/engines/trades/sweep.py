@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from fbops.compiler.program import HEADER, Program
 from fbops.data.model import Chunk, Window
 from fbops.engines.bars import var_capacity
+from fbops.engines.metrics import fields_of
 from fbops.engines.trades import layout
 from fbops.engines.trades.entry_file import EntryFile
 from fbops.engines.trades.knobs import plans_of
@@ -61,9 +62,14 @@ class Setup:
 class Outcome:
     """The final state of each backtest, as windows x variants."""
 
-    totals: NDArray[np.void]
+    words: NDArray[np.uint64]
+    """Of the totals, along a first axis."""
     states: NDArray[np.void]
     rows_skipped: NDArray[np.int64]
+
+    @property
+    def totals(self) -> dict[str, Any]:
+        return fields_of(self.words, layout.TOTALS)
 
 
 class Sweep:
@@ -97,7 +103,9 @@ class Sweep:
 
         by_variant = _by_variant(setup, bound, variants)
         order = _like_with_like(by_variant)
-        self._place = device.array(np.argsort(order))
+        place = np.empty_like(order)
+        place[order] = np.arange(len(order))
+        self._place = device.array(place)
         on_host = {
             name: x if x is None else x.take(order, axis=0) for name, x in by_variant.items()
         }
@@ -146,14 +154,14 @@ class Sweep:
         return rows
 
     def outcome(self) -> Outcome:
-        def fetched(name: str, dtype: np.dtype[np.void]) -> NDArray[np.void]:
-            words = self._arguments[name].view(np.uint64).reshape(*self._shape, -1)
-            in_order = words.take(self._place, axis=1)
-            return self._device.host_records(in_order, dtype).reshape(self._shape)
+        def words(name: str) -> Array:
+            return self._arguments[name].view(np.uint64).reshape(*self._shape, -1)
 
+        device = self._device
+        states = words("states").take(self._place, axis=1)
         return Outcome(
-            fetched("totals", layout.TOTALS),
-            fetched("states", self._state_dtype),
+            device.host(words("totals").transpose(2, 0, 1).take(self._place, axis=2)),
+            device.host_records(states, self._state_dtype).reshape(self._shape),
             self._counter.skipped,
         )
 
