@@ -22,6 +22,9 @@ _CONFIG = {
     # A task that takes down two workers is split, rather than given two more to take down.
     "distributed.scheduler.allowed-failures": 1,
     "distributed.worker.profile.enabled": False,
+    # At Dask's rates, watching 16 idle workers takes a quarter of a core, which one of them loses.
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "5s",
     # Dask's value makes malloc map, and fault in, every large array afresh.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
 }
