@@ -102,7 +102,7 @@ class Sweep:
         requests = _requests(setup.file, windows, markets)
 
         by_variant = _by_variant(setup, bound, variants)
-        order = _like_with_like(by_variant)
+        order = _like_with_like(by_variant, len(set(setup.spec.trades.units.values())) == 1)
         place = np.empty_like(order)
         place[order] = np.arange(len(order))
         self._place = device.array(place)
@@ -197,21 +197,17 @@ def _by_variant(setup: Setup, bound: Bound, variants: pa.Table) -> dict[str, Any
     }
 
 
-def _like_with_like(by_variant: dict[str, Any]) -> NDArray[np.int64]:
-    """An order in which neighbours, and so a warp's threads, tend to trade on the same bars."""
+def _like_with_like(by_variant: dict[str, Any], one_unit: bool) -> NDArray[np.int64]:
+    """An order in which neighbours, and so a warp's threads, tend to trade on the same bars.
+
+    A launch lasts as long as its busiest warp, which is the one with the tightest exits.
+    """
     columns, params, plans = (by_variant[name] for name in ("feature_columns", "params", "plans"))
     keys = [] if columns is None else list(columns.T)
     keys += [] if params is None else [params[name] for name in params.dtype.names]
-    exits = ("only_side", "cooldown", "max_bars", "trail_distance", "trail_arm")
-    keys += [*(plans[name] for name in exits), _z_order(plans["target"], plans["stop"])]
-    return np.asarray(np.lexsort(keys[::-1]))
-
-
-def _z_order(*columns: NDArray[np.float64]) -> NDArray[np.int64]:
-    """A key by which neighbours are close in every column, not only in the first."""
-    ranks = [np.searchsorted(np.unique(column), column) for column in columns]
-    key = np.zeros_like(ranks[0])
-    for bit in reversed(range(int(np.max(ranks)).bit_length())):
-        for rank in ranks:
-            key = 2 * key + (rank >> bit & 1)
-    return key
+    stop, target, trail = (plans[name] for name in ("stop", "target", "trail_distance"))
+    if one_unit:
+        # So wide a trail cannot pass the stop before the target is reached: it is as good as none.
+        trail = np.where(trail >= stop + target, np.nan, trail)
+    keys += [plans[name] for name in ("only_side", "cooldown", "max_bars", "trail_arm")]
+    return np.asarray(np.lexsort([*keys, target, trail, stop][::-1]))
