@@ -6,7 +6,7 @@ from typing import Any
 
 from fbops.bench.book import RATE, WINDOW_ROWS, WINDOWS, latencies, quote_spec
 from fbops.bench.case import Bench, Case, Figure
-from fbops.bench.runs import tiled_dataset, timed_run
+from fbops.bench.runs import median_run, tiled_dataset, timed_run
 from fbops.pipeline.clusters import cpu_cluster, usable_cores
 from fbops.pipeline.settings import Settings
 from fbops.pipeline.workers import Workers
@@ -62,15 +62,18 @@ def _gpu_against_cpus(bench: Bench) -> Iterator[Figure]:
         dataset = cache(partial(tiled_dataset, bench, on_cpus))
         for windows, rows, variants in _SHAPES:
             spec = _quote_variants(variants) | dataset(windows, rows)
-            cpu_seconds, cpu_run = timed_run(bench, spec, backend="cpu", client=clients["cpu"])
-            gpu_seconds, gpu_run = timed_run(bench, spec, backend="gpu", client=clients["gpu"])
+            repeats = 5 if rows < WINDOW_ROWS else 3 if variants <= 64 else 1
+            (cpu_seconds, cpu_run), (gpu_seconds, gpu_run) = (
+                median_run(bench, spec, repeats, backend=backend, client=client)
+                for backend, client in clients.items()
+            )
             if not gpu_run.metrics().equals(cpu_run.metrics()):
                 raise AssertionError("the GPU's metrics differ from the CPU's")
             yield Figure(
                 f"{windows} x {rows:,} rows x {variants:,} variants, GPU over {cores} CPU workers",
                 cpu_seconds / gpu_seconds,
                 "x",
-                note=f"{gpu_seconds:.2f} s against {cpu_seconds:.2f} s",
+                note=f"{gpu_seconds:.3f} s against {cpu_seconds:.3f} s",
             )
 
 
@@ -86,8 +89,8 @@ CASES = [
         "crossover-gpu",
         "gpu",
         "Growing sweeps of `quote` on windows of 2**12 to 2**20 rows, through `fbops.run` on one "
-        "warm GPU worker and on a warm worker for each CPU core. One run each; the metrics must "
-        "be equal.",
+        "warm GPU worker and on a warm worker for each CPU core. The median of five runs on short "
+        "windows, of three up to 64 variants, and otherwise one run. The metrics must be equal.",
         _gpu_against_cpus,
     ),
 ]

@@ -15,7 +15,7 @@ import psutil
 
 from fbops.bench.case import Bench, Case, Figure
 from fbops.bench.es_hour import FILE
-from fbops.bench.runs import tiled_dataset, timed_run
+from fbops.bench.runs import median_run, tiled_dataset, timed_run
 from fbops.pipeline.clusters import cpu_cluster, usable_cores
 from fbops.pipeline.settings import Settings
 from fbops.pipeline.workers import Workers
@@ -75,15 +75,25 @@ def _warm_up(bench: Bench, spec: dict[str, Any], **options: Any) -> None:
     timed_run(bench, spec | {"scenarios": {}}, **options)
 
 
+def _spin() -> float:
+    """Seconds for a loop so small that only sharing a core, or a lower clock, can slow it."""
+    started = time.perf_counter()
+    for _ in range(100_000):
+        sum(number ^ 85 for number in range(200))
+    return time.perf_counter() - started
+
+
 def _workers(bench: Bench, rows: int = 1_000_000, latencies: int = 8) -> Iterator[Figure]:
     workers = min(usable_cores(), _MOST_WORKERS)
     with cpu_cluster(workers) as client:
         spec = _sweep_over(bench, client, workers, rows, latencies)
         _warm_up(bench, spec, client=client)
-        together, on_cluster = timed_run(bench, spec, client=client)
+        together, on_cluster = median_run(bench, spec, 3, client=client)
+        spin_together = max(client.run(_spin).values())
     with_start, _ = timed_run(bench, spec, workers=workers)
     _warm_up(bench, spec | {"data": {"paths": spec["data"]["paths"][:1]}}, workers=1)
     alone, in_process = timed_run(bench, spec, workers=1)
+    spin_alone = _spin()
     if not on_cluster.metrics().equals(in_process.metrics()):
         raise AssertionError("the number of workers changed the results")
     work = in_process.manifest["rows"] * in_process.manifest["variants"]
@@ -101,6 +111,8 @@ def _workers(bench: Bench, rows: int = 1_000_000, latencies: int = 8) -> Iterato
         f"takes {kernel_seconds[0] / kernel_seconds[1]:.2f} times as long on each",
     )
     yield Figure("the same, starting the cluster included", alone / with_start, "times")
+    note = "what this machine gives work that shares nothing"
+    yield Figure("a plain Python loop", workers * spin_alone / spin_together, "times", note=note)
 
 
 @contextmanager
@@ -176,7 +188,8 @@ CASES = [
         "workers-cpu",
         "cpu",
         "`quote`, 128 variants, on the ES hour tiled into a window of 1M rows for each worker. "
-        "Parquet in to results written: one process, then a warm LocalCluster of up to 16.",
+        "Parquet in to results written: one process, against the median of three runs on a warm "
+        "LocalCluster of up to 16.",
         _workers,
     ),
     Case(

@@ -27,6 +27,13 @@ def timed_run(bench: Bench, spec: dict[str, Any], **options: Any) -> tuple[float
     return time.perf_counter() - started, run
 
 
+def median_run(
+    bench: Bench, spec: dict[str, Any], repeats: int, **options: Any
+) -> tuple[float, api.Run]:
+    runs = [timed_run(bench, spec, **options) for _ in range(repeats)]
+    return sorted(runs, key=lambda run: run[0])[repeats // 2]
+
+
 def _write_window(window: int, hour: Hour, rows: int, folder: Path) -> str:
     dataset = str(folder / f"{rows}-{window}")
     ingest_batches(hour.batches(window, rows), dataset)
