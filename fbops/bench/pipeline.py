@@ -89,7 +89,7 @@ def _workers(bench: Bench, rows: int = 1_000_000, latencies: int = 8) -> Iterato
         spec = _sweep_over(bench, client, workers, rows, latencies)
         _warm_up(bench, spec, client=client)
         together, on_cluster = median_run(bench, spec, 3, client=client)
-        spin_together = max(client.run(_spin).values())
+        spin_together = statistics.mean(client.run(_spin).values())
     with_start, _ = timed_run(bench, spec, workers=workers)
     _warm_up(bench, spec | {"data": {"paths": spec["data"]["paths"][:1]}}, workers=1)
     alone, in_process = timed_run(bench, spec, workers=1)
@@ -108,11 +108,10 @@ def _workers(bench: Bench, rows: int = 1_000_000, latencies: int = 8) -> Iterato
         "times",
         at_least=12 if workers == _MOST_WORKERS else None,
         note=f"{psutil.cpu_count(logical=False)} physical cores; with all busy, the kernel "
-        f"takes {kernel_seconds[0] / kernel_seconds[1]:.2f} times as long on each",
+        f"takes {kernel_seconds[0] / kernel_seconds[1]:.2f} times as long on each, and a plain "
+        f"Python loop {spin_together / spin_alone:.2f}",
     )
     yield Figure("the same, starting the cluster included", alone / with_start, "times")
-    note = "what this machine gives work that shares nothing"
-    yield Figure("a plain Python loop", workers * spin_alone / spin_together, "times", note=note)
 
 
 @contextmanager
