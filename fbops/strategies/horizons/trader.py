@@ -76,6 +76,7 @@ def observe(ctx: Any, model: Model) -> list[float]:
 
 def by_record(state: Any, values: Sequence[float], among: int, weight_floor: float) -> float:
     """The mean of some horizons' values, each weighted by its horizon's record."""
+    assert weight_floor > 0.0, "weight_floor must be above 0"
     total = weights = 0.0
     for h, value in enumerate(values):
         if among >> h & 1:
@@ -117,6 +118,7 @@ def trade(
     if vol_target > 0.0 and state.mid_variance > vol_target * vol_target:
         fraction *= vol_target / math.sqrt(state.mid_variance)
     lots = math.ceil(max_lots * min(1.0, abs(conviction) * fraction) - RESIDUE)
+    assert max_lots >= 0, "max_lots must not be negative"
     if abs(side * lots - ctx.position - ctx.in_flight) > band:
         if state.side == 0:
             _open_trade(ctx, model, edges, among, conviction)
