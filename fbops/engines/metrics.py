@@ -55,7 +55,7 @@ def tail_capacity(samples: int) -> int:
 def fields_of(words: NDArray[np.uint64], dtype: np.dtype[np.void]) -> dict[str, Any]:
     """Views by name, nested as `dtype` is, where `words[k]` holds word k of every struct.
 
-    Arithmetic on these is much faster than on the strided fields of a structured array.
+    Each field is one word. Arithmetic on these is much faster than on a structured array's.
 
     >>> fields_of(np.array([[1, 2], [0, 0], [0, 0]], np.uint64), TAIL)["size"]
     array([1, 2])
@@ -154,7 +154,7 @@ def metrics_table(windows: int, variants: pa.Table, columns: Mapping[str, Any]) 
         values = error if name == "error" else columns[name]
         if isinstance(values, np.ndarray):
             values = values.reshape(-1)
-            missing = values != values
+            missing = np.isnan(values)
             if name in ("sharpe", "sortino", "calmar", "omega"):
                 missing |= failed
             values = pa.array(values, mask=missing if missing.any() else None)

@@ -34,7 +34,7 @@ def replay_tables(
     for chunk in read():
         usable = sweep.advance(chunk).usable
         times.append([device.host(chunk.columns[name])[usable] for name in ("ts_open", "ts_close")])
-    totals = sweep.outcome().words[:, 0, 0].view(TOTALS)[0]
+    totals = sweep.outcome().words.reshape(-1).view(TOTALS)[0]
     performance = totals["performance"]
     bars = performance["returns"]["count"]
     opens, closes = np.concatenate(times, axis=1)[:, :bars]

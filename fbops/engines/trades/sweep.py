@@ -1,6 +1,6 @@
 """Drives the sweep kernel over the chunks of some windows, for some variants."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -102,7 +102,7 @@ class Sweep:
         requests = _requests(setup.file, windows, markets)
 
         by_variant = _by_variant(setup, bound, variants)
-        order = _like_with_like(by_variant, len(set(setup.spec.trades.units.values())) == 1)
+        order = _like_with_like(by_variant, setup.spec.trades.units)
         place = np.empty_like(order)
         place[order] = np.arange(len(order))
         self._place = device.array(place)
@@ -197,7 +197,7 @@ def _by_variant(setup: Setup, bound: Bound, variants: pa.Table) -> dict[str, Any
     }
 
 
-def _like_with_like(by_variant: dict[str, Any], one_unit: bool) -> NDArray[np.int64]:
+def _like_with_like(by_variant: dict[str, Any], units: Mapping[str, str]) -> NDArray[np.int64]:
     """An order in which neighbours, and so a warp's threads, tend to trade on the same bars.
 
     A launch lasts as long as its busiest warp, which is the one with the tightest exits.
@@ -206,8 +206,8 @@ def _like_with_like(by_variant: dict[str, Any], one_unit: bool) -> NDArray[np.in
     keys = [] if columns is None else list(columns.T)
     keys += [] if params is None else [params[name] for name in params.dtype.names]
     stop, target, trail = (plans[name] for name in ("stop", "target", "trail_distance"))
-    if one_unit:
+    if len(set(units.values())) == 1:
         # So wide a trail cannot pass the stop before the target is reached: it is as good as none.
-        trail = np.where(trail >= stop + target, np.nan, trail)
+        trail = np.where(trail - stop >= target, np.nan, trail)
     keys += [plans[name] for name in ("only_side", "cooldown", "max_bars", "trail_arm")]
     return np.asarray(np.lexsort([*keys, target, trail, stop][::-1]))
