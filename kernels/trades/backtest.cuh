@@ -146,6 +146,22 @@ struct Backtest {
     }
   }
 
+  // Takes the one open trade through the bars that leave it open. It returns the first other row.
+  template <int SIDE>
+  FB_FN i64 coast(const Bar* bars, i64 first, i64 stop) {
+    if (now.due - bar_number <= f64(stop - first)) stop = first + i64(now.due - bar_number) - 1;
+    i64 row = first;
+    for (; row < stop; ++row) {
+      const Bar facing = bars[row].facing(SIDE);
+      if (now.live.is_ended_by(facing)) break;
+      now.live.trail(market.grid, facing);
+      record_bar();
+      mark(bars[row].close);
+    }
+    bar_number += f64(row - first);
+    return row;
+  }
+
   // Those that stay open keep the order of their entries.
   template <Event EVENT>
   FB_FN void meet_all(const Bar& bar) {

@@ -169,6 +169,14 @@ FB_FN i32 run_stretch(const SweepArgs& args, const Stretch& stretch, Backtest& t
 #if FB_GPU
     // Else the Plan is hoisted out of shared memory into registers, and crowds out the sums.
     asm volatile("" ::: "memory");
+#else
+    // Where an open trade's bars need nothing else, a loop of their own keeps its sums in registers.
+    constexpr bool coasts = !(FROM_FILE || OVERLAP || MAX_GAP || REPLAY || user::STATEFUL);
+    if (coasts && test.open_trades()) {
+      row = now.live.side > 0 ? test.coast<1>(args.bars, row, stretch.stop)
+                              : test.coast<-1>(args.bars, row, stretch.stop);
+      if (row == stretch.stop) break;
+    }
 #endif
     const Bar bar = args.bars[row];
     test.record_bar();

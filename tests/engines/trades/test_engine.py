@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import fbops
 from fbops.engines.trades import job as trades_job
+from fbops.engines.trades.layout import EXITS
 from tests.engines.trades.test_resolve import CASES, QUIET
 from tests.reference.trades import Backtest, exact
 from tests.support.kernels import assert_compiles_for_gpu
@@ -187,6 +188,20 @@ def test_chunks_and_neighbours_change_no_bit(cpu, overlap):
         assert_same_bits(engine.metrics(series, cpu, variants=variants, warmup=4, rows=rows), whole)
     alone = engine.metrics(series[2:], cpu, variants=variants.slice(17, 1), warmup=4)
     assert_same_bits(alone.drop_columns("window"), whole.slice(97, 1).drop_columns("window"))
+
+
+@pytest.mark.parametrize("sample", ["5min", "1d"])
+@pytest.mark.parametrize("units", [("ticks",) * 3, ("percent", "r", "atr")])
+def test_coasting_through_a_trade_changes_no_bit(cpu, device, units, sample):
+    """A CPU coasts only without a `max_gap`, so one that no pause reaches gives the plain loop."""
+    coasting = wide_engine(units, windows={"sample": sample})
+    plain = wide_engine(units, windows={"sample": sample, "max_gap": "100d"})
+    series = [random_bars(seed, count) for seed, count in enumerate([300, 1, 2, 41])]
+    expected = plain.metrics(series, device)
+    assert all(expected[f"exits_{reason}"].to_numpy().any() for reason in EXITS)
+    for rows in (1, 7, 300):
+        assert_same_bits(coasting.metrics(series, cpu, rows=rows), expected)
+    assert_same_bits(coasting.metrics(series, device), expected)
 
 
 @pytest.mark.parametrize("overlap", [False, True])
