@@ -144,7 +144,12 @@ FB_FN void adapt_pooler(Pooler& pooler, const Input& input, const u16* columns, 
       const u16 old = dendrite.permanence[i], on = input.masks[branch * REACH + i];
       const u16 raised = fb::min<u16>(old, FULL - POOLER_INCREMENT) + POOLER_INCREMENT;
       const u16 lowered = fb::max<u16>(old, POOLER_DECREMENT + 1) - POOLER_DECREMENT;
+#if FB_GPU
       const u16 moved = old == 0 ? 0 : (raised & on) | (lowered & ~on);
+#else
+      // A choice would make the read of `on` conditional, which only AVX-512 can vectorize.
+      const u16 moved = (old != 0) * ((raised & on) | (lowered & ~on));
+#endif
       crossed |= (old >= POOLER_CONNECTED) != (moved >= POOLER_CONNECTED);
       dendrite.permanence[i] = moved;
     }
