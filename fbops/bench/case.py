@@ -1,13 +1,19 @@
 """What a benchmark is: a named function that measures figures on one device."""
 
-import statistics
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from fbops.runtime import Counters, Device
+
+Result = TypeVar("Result")
+
+
+def median_by_time(runs: Sequence[tuple[float, Result]]) -> tuple[float, Result]:
+    """Of an even number, the faster of the middle two."""
+    return sorted(runs, key=lambda run: run[0])[(len(runs) - 1) // 2]
 
 
 class Unavailable(Exception):
@@ -53,8 +59,7 @@ class Bench:
             with self.device.counting() as counters:
                 work()
             runs.append((time.perf_counter() - started, counters))
-        median = statistics.median_low(seconds for seconds, _ in runs)
-        return next(run for run in runs if run[0] == median)
+        return median_by_time(runs)
 
 
 @dataclass(frozen=True)

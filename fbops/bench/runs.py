@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from fbops.bench.case import Bench
+from fbops.bench.case import Bench, median_by_time
 from fbops.bench.es_hour import INSTRUMENT, Hour
 from fbops.data.ingest import ingest_batches
 from fbops.pipeline import api
@@ -30,8 +30,7 @@ def timed_run(bench: Bench, spec: dict[str, Any], **options: Any) -> tuple[float
 def median_run(
     bench: Bench, spec: dict[str, Any], repeats: int, **options: Any
 ) -> tuple[float, api.Run]:
-    runs = [timed_run(bench, spec, **options) for _ in range(repeats)]
-    return sorted(runs, key=lambda run: run[0])[repeats // 2]
+    return median_by_time([timed_run(bench, spec, **options) for _ in range(repeats)])
 
 
 def _write_window(window: int, hour: Hour, rows: int, folder: Path) -> str:
