@@ -140,7 +140,10 @@ def test_a_bad_file_is_refused(tmp_path, text, params, message):
         ({"instrument": {}}, "instrument.tick: missing for BARS"),
         ({"trades": {"unit": "atr"}}, 'the unit "atr" needs a feature'),
         ({"trades": {"unit": "r"}}, "trades.unit"),
-        ({"risk": {"loss_limit": 5}}, "risk.loss_limit: it is for another engine; use"),
+        (
+            {"risk": {"loss_limit": 5}},
+            "risk.loss_limit: it is for another engine; use the params stop and max_bars",
+        ),
     ],
 )
 def test_a_bad_spec_is_refused(tmp_path, changes, message):
